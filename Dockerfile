@@ -2,6 +2,7 @@ FROM python:3.12-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /source
 COPY pyproject.toml uv.lock README.md ./
+COPY labcore labcore
 COPY labctl labctl
 COPY hostagent hostagent
 COPY reservations reservations

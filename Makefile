@@ -29,7 +29,7 @@ bench: install-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: install-dev
-	FAULT_SECONDS=$(SOAK_SECONDS) FAULT_SEED=$(SEED) $(BIN)/pytest -s tests/faults
+	FAULT_SECONDS=$(SOAK_SECONDS) FAULT_SEED=$(SEED) $(BIN)/pytest -s tests/system/faults
 
 install: $(UV)
 	$(UV) sync --quiet --frozen --no-dev --inexact --compile-bytecode --python $(PYTHON)

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 
 from tests.harness.browser import chromium
-from tests.web.driving import Visitor
+from tests.server.pages.driving import Visitor
 
 HOSTS, DEVICES, RESERVATIONS, PEOPLE = 64, 8, 5000, 80
 LOADS = 7
@@ -13,7 +13,7 @@ SETTLE_MS = 1500  # A new profile starts browser processes, which is not the pag
 FILL = f"""
     import random
     from datetime import timedelta
-    from tests.world import make_host, make_user
+    from tests.server.world import make_host, make_user
 
     chance = random.Random(1)
     people = [make_user(f"user{{number}}") for number in range({PEOPLE})]

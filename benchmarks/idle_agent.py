@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from tests.hardware.gpus import Gpus
+from tests.agent.hardware.gpus import Gpus
 
 SECONDS = 60
 

@@ -7,7 +7,7 @@ import requests
 HOSTS, GPUS, COMING, PAST = 512, 8, 20_000, 500_000
 
 MAKE_HOSTS = """
-    from tests.world import make_host
+    from tests.server.world import make_host
     [make_host(f"node{{number}}", {gpus}, now=now).pk for number in range({hosts})]
 """
 # Reservation n takes device n mod 4,096, in the slot n div 4,096 counted from now: 12-hour slots, 8 hours
@@ -15,7 +15,7 @@ MAKE_HOSTS = """
 MAKE_RESERVATIONS = """
     from datetime import timedelta
     from django.db import connection
-    from tests.world import make_user
+    from tests.server.world import make_user
     users = [make_user(f"user{{number}}").pk for number in range(200)]
     model = Reservation.objects.create(
         user_id=users[0], request="gpu:1", state="ended", created=now, duration=timedelta(hours=8)

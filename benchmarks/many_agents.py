@@ -8,9 +8,9 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from hostagent import protocol
-from hostagent.protocol import DeviceInfo, DeviceState, Report
-from hostagent.reporter import BUSY_SECONDS, QUIET_SECONDS
+from hostagent.uplink.reporter import BUSY_SECONDS, QUIET_SECONDS
+from labcore import protocol
+from labcore.protocol import DeviceInfo, DeviceState, Report
 from tests.harness import needs, wait_for
 
 
@@ -69,7 +69,7 @@ async def main(port, tokens):
 @contextlib.contextmanager
 def connected(lab, count=512):
     tokens = lab.eval(f"""
-        from reservations.services import hosts
+        from reservations.services.fleet import hosts
         [hosts.add_host(f"load{{number}}", actor=CONSOLE, now=now)[1] for number in range({count})]
     """)
     argv = [sys.executable, "-m", __name__, str(lab.port), *tokens]

@@ -81,10 +81,12 @@ def at(seconds):
 
 def new_lab():
     """Returns a function that books a job for its owner."""
-    from reservations.scheduling.requests import Request
-    from reservations.services import booking, policy
-    from reservations.services.actors import CONSOLE
-    from tests import world
+    from labcore.requests import Request
+    from reservations.services.booking import reserving
+    from reservations.services.booking.drafts import Booking
+    from reservations.services.core import policy
+    from reservations.services.core.actors import CONSOLE
+    from tests.server import world
 
     policy.update({"max_duration": "none", "horizon": "none"}, actor=CONSOLE, now=ZERO)
     for number in range(HOSTS):
@@ -92,8 +94,8 @@ def new_lab():
     people = [world.make_actor(f"user{number}", email="") for number in range(PEOPLE)]
 
     def book(job, now, seconds, **options):
-        ask = booking.Ask(Request("gpu", job.gpus), duration=timedelta(seconds=seconds), **options)
-        return booking.reserve(ask, actor=people[job.number % PEOPLE], now=at(now))
+        ask = Booking(Request("gpu", job.gpus), duration=timedelta(seconds=seconds), **options)
+        return reserving.reserve(ask, actor=people[job.number % PEOPLE], now=at(now))
 
     return book
 
@@ -108,8 +110,9 @@ def settle():
 def labctl_queue(jobs):
     """Each job waits for its length rounded up to a whole hour, and is released when it is done."""
     from reservations.models import Reservation
-    from reservations.services import changes, lifecycle
-    from reservations.services.actors import SYSTEM
+    from reservations.services.booking import changes
+    from reservations.services.core.actors import SYSTEM
+    from reservations.services.placement import deadlines
 
     book, coming, waiting, finishes, starts = new_lab(), list(reversed(jobs)), {}, [], {}
     next_slot = math.inf
@@ -120,7 +123,7 @@ def labctl_queue(jobs):
             changes.end(Reservation(pk=heapq.heappop(finishes)[1]), "finished", actor=SYSTEM, now=at(now))
             settle()
         elif now == next_slot:
-            lifecycle.advance(at(now))
+            deadlines.advance(at(now))
         else:
             job = coming.pop()
             waiting[book(job, now, math.ceil(job.seconds / HOUR) * HOUR, wait=True).pk] = job
@@ -136,12 +139,12 @@ def labctl_queue(jobs):
 
 
 def labctl_calendar(jobs):
-    from reservations.errors import Busy
-    from reservations.services import lifecycle
+    from labcore.refusals import Busy
+    from reservations.services.placement import deadlines
 
     book, starts = new_lab(), {}
     for now, job in booking_order(jobs):
-        lifecycle.advance(at(now))
+        deadlines.advance(at(now))
         settle()
         try:
             book(job, now, job.seconds, start=at(job.arrival))

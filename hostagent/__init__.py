@@ -1,0 +1,1 @@
+"""`labctl-agent`, the root daemon on each host."""

@@ -5,18 +5,18 @@ import math
 import time
 from collections.abc import Callable
 
-from hostagent import shm, warning
-from hostagent.clock import uptime
-from hostagent.desk import Desk
-from hostagent.enforcer import Enforcer
-from hostagent.hook_files import HookFiles
-from hostagent.host import Host
-from hostagent.link import Link
-from hostagent.local import LocalServer
-from hostagent.orders import Orders
-from hostagent.protocol import Problem
-from hostagent.reporter import Reporter
-from hostagent.sessions import Sessions
+from hostagent.enforce import shm, warnings
+from hostagent.enforce.enforcer import Enforcer
+from hostagent.enforce.orders import Orders
+from hostagent.linux.clock import uptime
+from hostagent.local.handlers import Handlers
+from hostagent.local.hook_files import HookFiles
+from hostagent.local.socket import LocalServer
+from hostagent.state.host import Host
+from hostagent.state.sessions import Sessions
+from hostagent.uplink.link import Link
+from hostagent.uplink.reporter import Reporter
+from labcore.protocol import Problem
 
 BUSY_TICK_SECONDS = 1.0
 IDLE_TICK_SECONDS = 4.0
@@ -34,9 +34,9 @@ class Agent:
         self.enforcer = Enforcer(host, self.sessions)
         self.orders = Orders(host, self.enforcer)
         self.reporter = Reporter(host, self.link, version)
-        self.desk = Desk(host, self.link, self.sessions, self.reporter)
+        self.handlers = Handlers(host, self.link, self.sessions, self.reporter)
         self.hook_files = HookFiles(host)
-        self.local = LocalServer(host, self.desk.handle)
+        self.local = LocalServer(host, self.handlers.handle)
         self.stopping = False
         self._next_deadline = math.inf
         self._figures_at = 0.0
@@ -77,7 +77,7 @@ class Agent:
         else:
             openers.sweep_a_slice()
         moments = (host.pass_at, self.link.poll_at, openers.sweep_at)
-        host.events.wait(min(moment for moment in moments if moment is not None) - uptime())
+        host.poller.wait(min(moment for moment in moments if moment is not None) - uptime())
 
     def _pass(self) -> None:
         """Whatever somebody is waiting for comes first, and the disk last."""
@@ -88,16 +88,16 @@ class Agent:
         self._next_deadline = host.timetable.next_deadline(began)
         if host.timetable.heard:
             self.sessions.adopt()
-        # A saved booking may have ended while the agent was down, so the server gets the first word.
+        # A saved reservation may have ended while the agent was down, so the server gets the first word.
         self.enforcer.settle(figures=self._wants_figures(), may_grant=self.link.tried)
         self._each(
             self.hook_files.update,  # Before `reserve` returns, so that the very next prompt has the devices.
-            self.desk.after_pass,
+            self.handlers.after_pass,
             self.sessions.close_finished,
             self.link.release_calls,
             self.orders.advance,
-            lambda: warning.warn(host, self.sessions),
-            lambda: self.reporter.consider([*self.enforcer.shared_files.problems, *self._own_failure()]),
+            lambda: warnings.warn(host, self.sessions),
+            lambda: self.reporter.consider([*self.enforcer.runtime_locks.problems, *self._own_failure()]),
             lambda: shm.tidy_after_departures(host),
             self.local.drop_slow_callers,
             lambda: host.store.save(host.memory),

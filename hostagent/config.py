@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from hostagent.protocol import Mode
-from hostagent.text import plain
+from labcore.protocol import Mode
+from labcore.text import plain
 
 CONFIG_FILE = "etc/labctl/agent.toml"
 LONGEST_GRACE_SECONDS = 3600

@@ -9,11 +9,11 @@ import signal
 import sys
 from pathlib import Path
 
-from hostagent import machine
 from hostagent.agent import Agent
 from hostagent.config import CONFIG_FILE, Config, ConfigError
-from hostagent.host import Host
-from hostagent.store import STATE_FOLDER
+from hostagent.drivers import choose
+from hostagent.state.host import Host
+from hostagent.state.store import STATE_FOLDER
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ def serve(config: Config) -> None:
     os.umask(0o022)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two for each waiting run.
-    with contextlib.closing(machine.find_driver(config)) as driver:
+    with contextlib.closing(choose.find_driver(config)) as driver:
         _be_the_only_one(config.root)
-        agent = Agent(Host(config, driver, machine.make_gate(config)), version())
+        agent = Agent(Host(config, driver, choose.make_gate(config)), version())
 
         def stop(*_: object) -> None:
             agent.stopping = True
 
-        signal.set_wakeup_fd(agent.host.events.bell_pull, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(agent.host.poller.bell_pull, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop)
         machine_kind = f"a simulated machine in {config.root}" if driver.simulated else "this machine"

@@ -1,5 +1,5 @@
 # labctl's hook for bash and zsh. Before each prompt it points the shell at the user's devices, and shows
-# their notices. It reads the agent's files (see local_messages.py) with builtins, and runs none of them.
+# their notices. It reads the agent's files (see labcore/local_protocol.py) with builtins, and runs none of them.
 #
 # LABCTL_EXPORTED lists what labctl has set, as NAME=VALUE with a tab after each. Any other value is the
 # user's own. It is exported so that a shell started from this one, as in tmux, can tell them apart too.

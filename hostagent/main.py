@@ -8,7 +8,7 @@ from pathlib import Path
 from hostagent import config
 from hostagent.drivers.base import DriverError
 from hostagent.gates.base import GateError
-from hostagent.transport import TransportError
+from labcore.transport import TransportError
 
 RUN_EXAMPLES = """Options override /etc/labctl/agent.toml, which `labctl-agent setup` writes.
 

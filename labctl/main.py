@@ -6,8 +6,8 @@ from __future__ import annotations
 import os
 import sys
 
-from labctl import output
 from labctl.errors import Failure
+from labctl.show import output
 
 
 def main() -> int:

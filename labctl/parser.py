@@ -8,8 +8,8 @@ import io
 import os
 import sys
 
-from labctl import notices
 from labctl.errors import Usage
+from labctl.launch import notices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,35 +18,35 @@ if TYPE_CHECKING:
 
 # Each module has `configure(parser)` and `main(args)`, and is named after its command.
 COMMANDS = {
-    "reserve": ("commands", "Book devices, now or later"),
-    "run": ("commands", "Wait for devices, run a command on them, and free them when it exits"),
-    "shell": ("commands", "Open a shell on devices that are yours until it and its jobs are gone"),
-    "env": ("commands", "Print the variables that point programs at your devices"),
-    "extend": ("commands", "Keep a reservation for longer"),
-    "move": ("commands", "Change a reservation's time or devices"),
-    "keep": ("commands", "Say that you still need a reservation that looks idle"),
-    "release": ("commands", "Give devices back, or cancel a booking"),
-    "cleanup": ("commands", "End your own leftover processes on your devices"),
-    "list": ("commands", "List reservations"),
-    "show": ("commands", "Show a reservation, its sessions and how its devices were used"),
-    "status": ("commands", "Show every device, its holder and when it is next free"),
-    "slots": ("commands", "List the earliest times at which a request fits"),
-    "usage": ("commands", "Compare hours booked with hours used"),
-    "limits": ("commands", "Show the lab's rules, and your projects"),
-    "rank": ("jobs", "Give each local rank of a launcher one GPU"),
-    "mpirun": ("jobs", "Launch an MPI job over your reservation's hosts"),
-    "hostfile": ("jobs", "Print your reservation's hosts for a launcher"),
-    "kernel": ("jobs", "Register a Jupyter kernel that follows your reservations"),
-    "doctor": ("jobs", "Find out why a job cannot use its devices"),
-    "explain": ("jobs", "Explain the errors in a job's log"),
-    "web": ("commands", "Print a one-time link that opens the calendar"),
-    "notify": ("commands", "Set the address that notices go to"),
-    "login": ("commands", "Store a server's address and an API token"),
-    "logout": ("commands", "Forget the stored token"),
-    "whoami": ("commands", "Show who the server takes you for"),
-    "token": ("commands", "Create, list, rotate and revoke API tokens"),
-    "completion": ("commands", "Print the script that completes labctl in bash or zsh"),
-    "admin": ("commands", "Handle incidents, devices, people and rules"),
+    "reserve": "Book devices, now or later",
+    "run": "Wait for devices, run a command on them, and free them when it exits",
+    "shell": "Open a shell on devices that are yours until it and its jobs are gone",
+    "env": "Print the variables that point programs at your devices",
+    "extend": "Keep a reservation for longer",
+    "move": "Change a reservation's time or devices",
+    "keep": "Say that you still need a reservation that looks idle",
+    "release": "Give devices back, or cancel a booking",
+    "cleanup": "End your own leftover processes on your devices",
+    "list": "List reservations",
+    "show": "Show a reservation, its sessions and how its devices were used",
+    "status": "Show every device, its holder and when it is next free",
+    "slots": "List the earliest times at which a request fits",
+    "usage": "Compare hours booked with hours used",
+    "limits": "Show the lab's rules, and your projects",
+    "rank": "Give each local rank of a launcher one GPU",
+    "mpirun": "Launch an MPI job over your reservation's hosts",
+    "hostfile": "Print your reservation's hosts for a launcher",
+    "kernel": "Register a Jupyter kernel that follows your reservations",
+    "doctor": "Find out why a job cannot use its devices",
+    "explain": "Explain the errors in a job's log",
+    "web": "Print a one-time link that opens the calendar",
+    "notify": "Set the address that notices go to",
+    "login": "Store a server's address and an API token",
+    "logout": "Forget the stored token",
+    "whoami": "Show who the server takes you for",
+    "token": "Create, list, rotate and revoke API tokens",
+    "completion": "Print the script that completes labctl in bash or zsh",
+    "admin": "Handle incidents, devices, people and rules",
 }
 
 
@@ -104,12 +104,12 @@ def build(wanted: str | None = None) -> Parser:
         "labctl run gpu:1 -- python train.py     wait for a GPU, run, and give it back",
     )
     commands = top.add_subparsers(title="commands", metavar="COMMAND", dest="command_name")
-    for name, (package, summary) in COMMANDS.items():
+    for name, summary in COMMANDS.items():
         if wanted in COMMANDS and name != wanted:
             continue
         parser = commands.add_parser(name, help=summary, description=f"{summary}.")
         if wanted in (name, None):
-            module = importlib.import_module(f"labctl.{package}.{name}")
+            module = importlib.import_module(f"labctl.commands.{name}")
             module.configure(parser)
             parser.set_defaults(command_main=module.main, command_parser=parser)
     return top
@@ -143,7 +143,7 @@ def dispatch(words: list[str]) -> int:
     if args.version:
         from importlib.metadata import version
 
-        from labctl.output import result
+        from labctl.show.output import result
 
         number = version("labctl-reservations")
         return result(args.json, {"version": number}, f"labctl {number}")

@@ -15,10 +15,10 @@ django_application = get_asgi_application()
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
 # These import models, which need Django set up.
+from labcore.refusals import TooLarge  # noqa: E402
 from reservations import celery  # noqa: E402
 from reservations.agentlink import endpoints, http  # noqa: E402
 from reservations.agentlink.hub import Hub  # noqa: E402
-from reservations.errors import TooLarge  # noqa: E402
 
 hub = Hub()
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import environ
 
-from reservations import datadir, environment
+from reservations.config import datadir, environment
 
 env = environ.Env()
 PACKAGE = Path(__file__).parent
@@ -48,7 +48,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "reservations.web.middleware.PageMiddleware",
+    "reservations.web.parts.middleware.PageMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -69,9 +69,9 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "reservations.web.frame.context",
+                "reservations.web.parts.frame.context",
             ],
-            "builtins": ["reservations.web.filters"],
+            "builtins": ["reservations.web.parts.filters"],
         },
     }
 ]
@@ -91,7 +91,7 @@ if database["ENGINE"].endswith("sqlite3"):
         "init_command": "PRAGMA journal_mode=WAL",
     }
 else:
-    database["ENGINE"] = "reservations.postgres"
+    database["ENGINE"] = "reservations.config.postgres"
     database["CONN_HEALTH_CHECKS"] = True
     database["OPTIONS"] = {
         "pool": {
@@ -136,12 +136,12 @@ AUTH_PASSWORD_VALIDATORS = [
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * 1024
 API_RATE: float = environment.number("LABCTL_API_RATE", 100, least=0)
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["reservations.api.authentication.CallerAuthentication"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["reservations.api.framework.authentication.CallerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_METADATA_CLASS": None,
-    "DEFAULT_SCHEMA_CLASS": "reservations.api.openapi.HandlerSchema",
-    "EXCEPTION_HANDLER": "reservations.api.failures.answer_for",
+    "DEFAULT_SCHEMA_CLASS": "reservations.api.framework.openapi.HandlerSchema",
+    "EXCEPTION_HANDLER": "reservations.api.framework.failures.answer_for",
     "UNICODE_JSON": False,  # An error may quote input that UTF-8 cannot encode.
 }
 SPECTACULAR_SETTINGS = {

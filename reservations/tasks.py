@@ -9,20 +9,15 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from reservations.celery import app
-from reservations.services import (
-    alerts,
-    delivery,
-    health,
-    hosts,
-    idle,
-    lifecycle,
-    orders,
-    people,
-    pruning,
-    samples,
-    summaries,
-)
-from reservations.services.connections import borrowed
+from reservations.services.accounts import users
+from reservations.services.booking import idle
+from reservations.services.core import health
+from reservations.services.core.connections import borrowed
+from reservations.services.fleet import alerts, hosts, orders
+from reservations.services.notify import delivery
+from reservations.services.placement import deadlines
+from reservations.services.upkeep import pruning
+from reservations.services.usage import samples, summaries
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +60,9 @@ class Routine:
 ROUTINES = {
     routine.name: routine
     for routine in (
-        Routine("sweep", lifecycle.advance, hosts.mark_silent, orders.expire, alerts.send_due),
+        Routine("sweep", deadlines.advance, hosts.mark_silent, orders.expire, alerts.send_due),
         Routine("send_mail", delivery.send_due),
-        Routine("review_use", people.end_for_disabled, idle.review, summaries.store_due),
+        Routine("review_use", users.end_for_disabled, idle.review, summaries.store_due),
         Routine("tidy", samples.roll_up, pruning.prune),
     )
 }

@@ -1,7 +1,7 @@
 from django.urls import include, path
 
-from reservations import monitoring
-from reservations.web.certificate import ca_certificate
+from reservations.web.pages import monitoring
+from reservations.web.pages.certificate import ca_certificate
 
 urlpatterns = [
     path("healthz", monitoring.healthz),

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from hostagent.protocol import DeviceInfo, Kind, Problem, ProcessInfo
+from hostagent.linux.accounts import Account
+from labcore.protocol import DeviceInfo, Kind, Problem, ProcessInfo
 
 
 class DriverError(Exception):
@@ -45,13 +46,6 @@ def cuda_environment(devices: Sequence[DeviceInfo]) -> Environment:
         return Environment()
     uuids = ",".join(device.key for device in devices)
     return Environment({"CUDA_VISIBLE_DEVICES": uuids, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
-
-
-@dataclass(frozen=True)
-class Account:
-    name: str
-    uid: int
-    gid: int
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from hostagent.drivers.base import Account, Driver, DriverError, Environment, Reading, cuda_environment
-from hostagent.protocol import DeviceInfo
+from hostagent.drivers.base import Driver, DriverError, Environment, Reading, cuda_environment
+from hostagent.linux.accounts import Account
+from labcore.protocol import DeviceInfo
 
 MARKER = "simulated.json"
 MOST_GPUS = 64
@@ -46,7 +47,7 @@ def make_machine(root: Path, request: str, model: str = "") -> None:
         raise ValueError(f"{root} already has devices under it. Use a new or empty folder.")
     new_parents = [folder for folder in root.parents if not folder.exists()]
     if is_tpu:
-        from hostagent.drivers import tpu
+        from hostagent.drivers.tpu import driver as tpu
 
         tpu.simulate(root, request)
     for name, mode in FOLDERS.items():

@@ -1,0 +1,1 @@
+"""What keeps all but a device's holder from opening it."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hostagent.gates.base import OPEN, Access, Gate, GateError
-from hostagent.protocol import DeviceInfo
+from labcore.protocol import DeviceInfo
 
 ATTRIBUTE = "system.posix_acl_access"
 HEADER = struct.pack("<I", 2)

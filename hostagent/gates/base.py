@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from hostagent.protocol import DeviceInfo
+from labcore.protocol import DeviceInfo
 
 
 class GateError(Exception):

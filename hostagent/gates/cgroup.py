@@ -4,12 +4,12 @@ import errno
 import stat
 from pathlib import Path
 
-from hostagent.accounts import Accounts, subordinate_ranges
 from hostagent.config import Config
 from hostagent.gates import acl
 from hostagent.gates.base import OPEN, Access, Gate, GateError
 from hostagent.gates.cgroup_bpf import DeviceFilter, Rule
-from hostagent.protocol import DeviceInfo
+from hostagent.linux.accounts import Accounts, subordinate_ranges
+from labcore.protocol import DeviceInfo
 
 ADVICE = {
     errno.EPERM: "Run the agent as root, outside a container, or use the acl gate.",

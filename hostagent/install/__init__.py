@@ -1,0 +1,1 @@
+"""`setup`, `enforce`, `selftest` and the other commands that an admin types."""

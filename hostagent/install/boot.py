@@ -7,12 +7,12 @@ from contextlib import closing, suppress
 from hostagent import config as settings
 from hostagent.config import Config
 from hostagent.drivers.base import DriverError
+from hostagent.drivers.choose import find_driver, make_gate
 from hostagent.gates.base import LOCKED, GateError
 from hostagent.gates.cgroup import CgroupGate
 from hostagent.install import files, nodes
-from hostagent.install.changes import InstallError, Machine
-from hostagent.machine import find_driver, make_gate
-from hostagent.protocol import DeviceInfo
+from labcore.installer import InstallError, Machine
+from labcore.protocol import DeviceInfo
 
 BOOTED_FILE = "run/labctl/booted"  # /run is empty after a boot.
 

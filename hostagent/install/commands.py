@@ -85,8 +85,8 @@ def add_commands(subparsers: Any) -> None:
 
 def _run(module: str, name: str, args: argparse.Namespace) -> int:
     from hostagent.gates.base import GateError
-    from hostagent.install.changes import InstallError
-    from hostagent.transport import TransportError
+    from labcore.installer import InstallError
+    from labcore.transport import TransportError
 
     try:
         status: int = getattr(importlib.import_module(f"hostagent.install.{module}"), f"{name}_command")(args)

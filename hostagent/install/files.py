@@ -4,7 +4,7 @@ import shlex
 from importlib import resources
 from pathlib import Path
 
-from hostagent.install.changes import Block, File, program, unit_word
+from labcore.installer import Block, File, program, unit_word
 
 SERVICE = "labctl-agent.service"
 UNIT_FILE = f"etc/systemd/system/{SERVICE}"

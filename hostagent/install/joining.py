@@ -7,9 +7,9 @@ import ssl
 from contextlib import closing
 from urllib.parse import urlsplit
 
-from hostagent import protocol, transport
-from hostagent.install.changes import InstallError
-from hostagent.text import plain
+from labcore import protocol, transport
+from labcore.installer import InstallError
+from labcore.text import plain
 
 LONGEST_CA_BYTES = 64 * 1024
 

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from hostagent import config as settings
-from hostagent.accounts import Accounts
 from hostagent.config import CONFIG_FILE, Config, ConfigError
 from hostagent.install import files, joining, nodes
-from hostagent.install.changes import File, InstallError, Machine, ask
-from hostagent.local import RUN_FOLDER
-from hostagent.local_messages import DEFAULT_SOCKET, Device, State
-from hostagent.protocol import VOUCH_HEADER
-from hostagent.store import STATE_FOLDER
-from hostagent.text import plain
-from hostagent.transport import Connection
+from hostagent.linux.accounts import Accounts
+from hostagent.local.socket import RUN_FOLDER
+from hostagent.state.store import STATE_FOLDER
+from labcore.installer import File, InstallError, Machine, ask
+from labcore.local_protocol import DEFAULT_SOCKET, Device, State
+from labcore.protocol import VOUCH_HEADER
+from labcore.text import plain
+from labcore.transport import Connection
 
 
 def ask_agent(root: Path, op: str) -> Any:
@@ -60,9 +60,11 @@ def enforce_command(args: argparse.Namespace) -> int:
     with joining.connect(config.server, token, ca, allow_http=config.allow_http) as connection:
         schedule = joining.fetch_schedule(connection)
         due = [
-            booking for booking in schedule.bookings if not booking.ended and booking.start <= schedule.now
+            reservation
+            for reservation in schedule.reservations
+            if not reservation.ended and reservation.start <= schedule.now
         ]
-        holders = {key: booking.user for booking in due for key in booking.devices}
+        holders = {key: reservation.user for reservation in due for key in reservation.devices}
         jobs, threatened = _review_jobs(machine, state["devices"], holders)
         if _should_book(machine, args.book, bool(jobs), threatened):
             _book(machine, connection, schedule.host, jobs, args.duration)
@@ -104,7 +106,7 @@ def _review_jobs(
             threatened = True
             machine.say(f"  This work WILL BE ENDED: {holder or 'somebody else'} has booked {label}.")
         elif len(users) > 1 or "" in users:
-            # Booking it for one of them would end the others' work.
+            # Reservation it for one of them would end the others' work.
             machine.say("  This work has no single owner, so it is left unbooked. It goes on.")
         elif any(map(_is_service, users)):
             machine.say("  A system account cannot book. To keep this work for good, add it to `residents`.")

@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from hostagent.config import Config
-from hostagent.drivers import nvidia_proc, tpu_sysfs
+from hostagent.drivers.nvidia import procfs
+from hostagent.drivers.tpu.lockfile import Lockfile
 from hostagent.gates import acl
 from hostagent.gates.cgroup import CgroupGate
-from hostagent.tpu.lockfile import Lockfile
+from labcore.tpu import sysfs as tpu_sysfs
 
 
 def device_nodes(root: Path) -> list[Path]:
@@ -58,11 +59,11 @@ def open_all(config: Config) -> list[Path]:
 def make_nvidia_nodes(root: Path) -> None:
     """What the driver would do itself, but for NVreg_ModifyDeviceFiles=0. Existing nodes are left alone."""
     wanted = {
-        "nvidiactl": (nvidia_proc.MAJOR, nvidia_proc.CONTROL_MINOR, 0o666),
-        "nvidia-modeset": (nvidia_proc.MAJOR, nvidia_proc.MODESET_MINOR, 0o666),
-        **{f"nvidia{card.minor}": (nvidia_proc.MAJOR, card.minor, 0o666) for card in nvidia_proc.cards(root)},
+        "nvidiactl": (procfs.MAJOR, procfs.CONTROL_MINOR, 0o666),
+        "nvidia-modeset": (procfs.MAJOR, procfs.MODESET_MINOR, 0o666),
+        **{f"nvidia{card.minor}": (procfs.MAJOR, card.minor, 0o666) for card in procfs.cards(root)},
     }
-    if major := nvidia_proc.uvm_major(root):
+    if major := procfs.uvm_major(root):
         wanted |= {"nvidia-uvm": (major, 0, 0o666), "nvidia-uvm-tools": (major, 1, 0o666)}
     for name, (major, minor, mode) in wanted.items():
         with suppress(FileExistsError):

@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import Any
 
 from hostagent import config as settings
-from hostagent.accounts import Accounts
 from hostagent.config import Config
-from hostagent.drivers.base import Account, DriverError
-from hostagent.drivers.nvidia_link import PYTHON
+from hostagent.drivers.base import DriverError
+from hostagent.drivers.choose import find_driver, make_gate
+from hostagent.drivers.nvidia.supervisor import PYTHON
 from hostagent.gates.base import LOCKED, OPEN, Access, Gate, GateError
 from hostagent.gates.cgroup import CgroupGate, top_cgroup
-from hostagent.install.changes import InstallError
-from hostagent.machine import find_driver, make_gate
-from hostagent.protocol import DeviceInfo
-from hostagent.text import plain
+from hostagent.linux.accounts import Account, Accounts
+from labcore.installer import InstallError
+from labcore.protocol import DeviceInfo
+from labcore.text import plain
 
 PROBE_SECONDS = 120
 

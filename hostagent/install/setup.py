@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from hostagent import config as settings
 from hostagent.config import CONFIG_FILE, Config
-from hostagent.drivers import nvidia_proc
+from hostagent.drivers.nvidia import procfs
 from hostagent.gates.cgroup import CgroupGate
 from hostagent.install import files, joining, nodes
-from hostagent.install.changes import Block, File, InstallError, Machine, ask
-from hostagent.text import plain
+from labcore.installer import Block, File, InstallError, Machine, ask
+from labcore.text import plain
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def setup(
 
 
 def _choose_gate(machine: Machine, config: Config, wanted: str | None) -> str:
-    if wanted == "acl" or (wanted is None and not nvidia_proc.has_gpus(machine.root)):
+    if wanted == "acl" or (wanted is None and not procfs.has_gpus(machine.root)):
         return "acl"
     if not (reason := CgroupGate(config).unavailable()):
         machine.say("Gate: cgroup. It needs no module option and no reboot.")
@@ -106,7 +106,7 @@ def _choose_gate(machine: Machine, config: Config, wanted: str | None) -> str:
 def _wants_module_option(machine: Machine, answer: bool | None) -> bool:
     if answer is not None:
         return answer
-    if not nvidia_proc.resets_permissions(machine.root) or (machine.root / files.MODULE_OPTION.path).exists():
+    if not procfs.resets_permissions(machine.root) or (machine.root / files.MODULE_OPTION.path).exists():
         return False
     machine.say("The NVIDIA driver resets device permissions, so the acl gate alone is only advisory.")
     answer = (

@@ -2,7 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, orders
+from labctl.commands import _orders
+from labctl.connect import client
 from labctl.errors import Usage
 from labctl.parser import examples
 
@@ -18,4 +19,4 @@ def main(args: Namespace) -> int:
     target = client.this_host().get("host") if args.target is None else args.target
     if not target and api.login:
         raise Usage("Name the host or device, as in: labctl cleanup atlas")
-    return orders.follow(api.post("cleanup/", {"target": target}), as_json=args.json)
+    return _orders.follow(api.post("cleanup/", {"target": target}), as_json=args.json)

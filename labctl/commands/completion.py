@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import output
 from labctl.parser import examples
+from labctl.show import output
 
 
 def configure(parser: ArgumentParser) -> None:

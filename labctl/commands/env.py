@@ -5,10 +5,12 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from labctl import local, options, output, session
+from labctl import options
+from labctl.connect import agent
 from labctl.errors import Refused
-from labctl.jobs import launch
+from labctl.launch import environment, session
 from labctl.parser import examples
+from labctl.show import output
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -25,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    state = local.state()
+    state = agent.state()
     if args.docker:
         flags = _docker_flags(state)
         return output.result(args.json, flags, " ".join(flags))
@@ -53,20 +55,17 @@ def _docker_flags(state: dict[str, Any]) -> list[str]:
         raise Refused(_nothing_held(state), code="nothing_held")
     gpus = [device["key"] for device in state["held"] if device["kind"] == "gpu"]
     nodes = [node for device in state["held"] if device["kind"] == "tpu" for node in device["nodes"]]
-    return launch.docker_flags(gpus, nodes)
+    return environment.docker_flags(gpus, nodes)
 
 
 def _nothing_held(state: dict[str, Any]) -> str:
     host = state["hello"]["host"] or "this host"
-    for booking in state["bookings"]:
-        if not booking["granted"]:
-            return (
-                f"Reservation {booking['id']} is not open on {host} yet. See `labctl show {booking['id']}`."
-            )
-        if booking["origin"] != "reserve":
-            return (
-                f"Reservation {booking['id']} belongs to a `labctl {booking['origin']}` that runs elsewhere."
-            )
+    for reservation in state["bookings"]:
+        number, origin = reservation["id"], reservation["origin"]
+        if not reservation["granted"]:
+            return f"Reservation {number} is not open on {host} yet. See `labctl show {number}`."
+        if origin != "reserve":
+            return f"Reservation {number} belongs to a `labctl {origin}` that runs elsewhere."
     request = "tpu" if any(device["kind"] == "tpu" for device in state["devices"]) else "gpu:1"
     return f"You hold no devices on {host}. Book some with `labctl reserve {request}`."
 

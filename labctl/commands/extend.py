@@ -2,13 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import choose, client, describe, options, output
+from labctl import options
+from labctl.commands import _choose
+from labctl.connect import client
 from labctl.errors import Refused
 from labctl.parser import examples
+from labctl.show import describe, output
 
 
 def configure(parser: ArgumentParser) -> None:
-    choose.add_id(parser)
+    _choose.add_id(parser)
     length = parser.add_mutually_exclusive_group(required=True)
     length.add_argument("--hours", metavar="N", help="add this many hours")
     length.add_argument("--for", metavar="DURATION", help="add this long, such as 90m")
@@ -17,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    length, number = options.fields(args, options.LENGTH), choose.reservation(args.id)
+    length, number = options.fields(args, options.LENGTH), _choose.reservation(args.id)
     try:
         reservation = client.connect().post(f"reservations/{number}/extend/", length)
     except Refused as refusal:

@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, describe, output, tables
+from labctl.connect import client
 from labctl.parser import examples
+from labctl.show import describe, output, tables
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, describe, output
+from labctl.connect import client
 from labctl.parser import examples
+from labctl.show import describe, output
 
 ENDED_SHOWN = 50
 
@@ -28,7 +29,7 @@ def main(args: Namespace) -> int:
     if args.json or not found:
         return output.result(args.json, found, "No reservations. `labctl status` shows what is free.")
 
-    from labctl import tables
+    from labctl.show import tables
 
     tables.draw(
         ["ID>", "User", "State", "Devices", "Start", "End", "Note"],

@@ -5,9 +5,10 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, credentials, output
+from labctl.connect import client, credentials
 from labctl.errors import Failure, Usage
 from labctl.parser import examples
+from labctl.show import output
 
 
 def configure(parser: ArgumentParser) -> None:

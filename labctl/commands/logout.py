@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import credentials, output
+from labctl.connect import credentials
 from labctl.parser import examples
+from labctl.show import output
 
 
 def configure(parser: ArgumentParser) -> None:

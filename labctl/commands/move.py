@@ -2,13 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import choose, client, describe, options, output
+from labctl import options
+from labctl.commands import _choose
+from labctl.connect import client
 from labctl.errors import Usage
 from labctl.parser import examples
+from labctl.show import describe, output
 
 
 def configure(parser: ArgumentParser) -> None:
-    choose.add_id(parser)
+    _choose.add_id(parser)
     parser.add_argument("--start", metavar="TIME", help="start at this time instead")
     options.add(parser, options.LENGTH)
     parser.add_argument("--to", dest="request", metavar="REQUEST", help="take these devices instead")
@@ -24,5 +27,5 @@ def main(args: Namespace) -> int:
     changes = options.fields(args, ("--start", *options.LENGTH))
     if not changes:
         raise Usage("Say what to change, with --start, --until, --hours, --for or --to.")
-    reservation = client.connect().patch(choose.path(args.id), changes)
+    reservation = client.connect().patch(_choose.path(args.id), changes)
     return output.result(args.json, reservation, *describe.changed(reservation))

@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, output
+from labctl.connect import client
 from labctl.parser import examples
+from labctl.show import output
 
 
 def configure(parser: ArgumentParser) -> None:

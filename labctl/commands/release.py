@@ -2,14 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import choose, client, describe, output
-from labctl.client import Json
+from labctl.commands import _choose
+from labctl.connect import client
+from labctl.connect.client import Json
 from labctl.errors import Usage
 from labctl.parser import examples
+from labctl.show import describe, output
 
 
 def configure(parser: ArgumentParser) -> None:
-    choose.add_id(parser)
+    _choose.add_id(parser)
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--waiting", action="store_true", help="cancel all of your waits instead")
     which.add_argument("--rest", action="store_true", help="also cancel its later repeats")
@@ -25,7 +27,7 @@ def main(args: Namespace) -> int:
         if args.id is not None:
             raise Usage("Give an ID or --waiting, not both.")
         return _cancelled(api.post("reservations/release-waiting/")["results"], "wait", args.json)
-    path = choose.path(args.id)
+    path = _choose.path(args.id)
     if args.rest:
         first = api.get(path)
         if first["series"] is None:

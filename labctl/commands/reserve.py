@@ -4,10 +4,13 @@ import os
 import time
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, describe, hints, options, output, session
-from labctl.client import Json
+from labctl import options
+from labctl.connect import client
+from labctl.connect.client import Json
 from labctl.errors import Failure, Refused, Usage
+from labctl.launch import session
 from labctl.parser import examples
+from labctl.show import describe, hints, output
 
 FLAGS = (*options.BOOKING, "--user")
 GRANT_SECONDS = 45  # A hand-over with the default grace period, and some time to spare.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from labctl import options, session
+from labctl import options
 from labctl.errors import Usage
+from labctl.launch import session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
-from labctl import options, session
+from labctl import options
+from labctl.launch import session
 from labctl.parser import examples
 
 FLAGS = (*options.BOOKING, "--no-wait", "--new", "--integer-ids")

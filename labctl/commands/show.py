@@ -2,21 +2,23 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import choose, client, describe, output
-from labctl.client import Json
+from labctl.commands import _choose
+from labctl.connect import client
+from labctl.connect.client import Json
 from labctl.parser import examples
+from labctl.show import describe, output
 
 SESSIONS_SHOWN = 20
 HISTORY_SHOWN = 10
 
 
 def configure(parser: ArgumentParser) -> None:
-    choose.add_id(parser)
+    _choose.add_id(parser)
     examples(parser, "labctl show 17", "labctl show          your only reservation, or else your last")
 
 
 def main(args: Namespace) -> int:
-    reservation = client.connect().get(choose.path(args.id, or_latest=True))
+    reservation = client.connect().get(_choose.path(args.id, or_latest=True))
     lines = [*describe.queued(reservation), *_facts(reservation)]
     lines += _section("Sessions", [_session(each) for each in reservation["sessions"]], SESSIONS_SHOWN)
     lines += _section("History", [[_record(each)] for each in reservation["history"]], HISTORY_SHOWN)

@@ -2,8 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, hints, options, output, tables
+from labctl import options
+from labctl.connect import client
 from labctl.parser import examples
+from labctl.show import hints, output, tables
 
 FLAGS = (*options.LENGTH, "--start", "--host", "--hosts", "--project")
 

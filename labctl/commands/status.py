@@ -8,10 +8,11 @@ from collections import Counter
 from rich.console import Group
 from rich.text import Text
 
-from labctl import client, describe, output, tables
-from labctl.client import Json
+from labctl.connect import client
+from labctl.connect.client import Json
 from labctl.errors import Unreachable, Usage
 from labctl.parser import examples
+from labctl.show import describe, output, tables
 
 HEADINGS = ["Device", "Model", "Holder", "Until", "Use>", "GiB>", "Next free"]
 STYLES = {"free": "green", "booked": "", "unbooked_use": "yellow", "maintenance": "yellow", "retired": "dim"}

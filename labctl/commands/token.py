@@ -2,9 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from labctl import choose, client, credentials, output
+from labctl.commands import _choose
+from labctl.connect import client, credentials
 from labctl.errors import Failure
 from labctl.parser import Group, examples
+from labctl.show import output
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
     rotate = group.add("rotate", "Replace a token with a new one", _rotate, "labctl token rotate 3")
     revoke = group.add("revoke", "Make a token stop working", _revoke, "labctl token revoke 3")
     for each in (rotate, revoke):
-        each.add_argument("id", type=choose.identifier, metavar="ID", help="from `labctl token list`")
+        each.add_argument("id", type=_choose.identifier, metavar="ID", help="from `labctl token list`")
 
 
 def main(args: Namespace) -> int:
@@ -30,7 +32,7 @@ def _create(args: Namespace) -> int:
 
 
 def _list(args: Namespace) -> int:
-    from labctl import tables
+    from labctl.show import tables
 
     tokens = client.connect().all("tokens/")
     rows = [

@@ -4,10 +4,11 @@ import math
 import sys
 from argparse import ArgumentParser, Namespace
 
-from labctl import client, describe, output, tables
-from labctl.client import Json
+from labctl.connect import client
+from labctl.connect.client import Json
 from labctl.errors import Usage
 from labctl.parser import examples
+from labctl.show import describe, output, tables
 
 SHADES = "·░▒▓█"
 

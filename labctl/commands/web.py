@@ -5,9 +5,10 @@ import socket
 from argparse import ArgumentParser, Namespace
 from urllib.parse import urlsplit
 
-from hostagent.transport import is_loopback
-from labctl import client, output
+from labcore.transport import is_loopback
+from labctl.connect import client
 from labctl.parser import examples
+from labctl.show import output
 
 
 def configure(parser: ArgumentParser) -> None:

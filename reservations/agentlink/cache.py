@@ -7,9 +7,9 @@ from typing import Any
 
 from django.utils import timezone
 
-from hostagent import protocol
+from labcore import protocol
 from reservations.models import Host
-from reservations.services import schedules
+from reservations.services.fleet import schedules
 
 KEPT_FOR = timedelta(minutes=5)  # Its words name times as seen from today, and notices grow old.
 

@@ -1,4 +1,4 @@
-"""The agents' two endpoints, as plain ASGI beside Django. hostagent/protocol.py describes them."""
+"""The agents' two endpoints, as plain ASGI beside Django. labcore/protocol.py describes them."""
 
 import asyncio
 import contextlib
@@ -10,13 +10,13 @@ from urllib.parse import parse_qs
 from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
-from hostagent import protocol
+from labcore import protocol
+from labcore.refusals import Invalid, NoDatabase, NotFound, Refusal
 from reservations.agentlink import cache, http
 from reservations.agentlink.hub import Hub
 from reservations.agentlink.threads import in_thread
-from reservations.errors import Invalid, NoDatabase, NotFound, Refusal
 from reservations.models import Host
-from reservations.services import hosts, reports
+from reservations.services.fleet import agent_reports, hosts
 
 log = logging.getLogger(__name__)
 
@@ -85,20 +85,22 @@ def _authenticate(scope: http.Scope) -> Host:
     return host
 
 
-async def _report(scope: http.Scope, receive: http.Receive) -> tuple[dict[str, Any], reports.Later | None]:
+async def _report(
+    scope: http.Scope, receive: http.Receive
+) -> tuple[dict[str, Any], agent_reports.Later | None]:
     length = http.header(scope, "Content-Length")
     if not length.isdecimal() or int(length) > SMALL_REPORT:
         await in_thread(_authenticate, scope)  # A stranger does not get to fill the server's memory.
     return await in_thread(_take_report, scope, await http.read_body(scope, receive, LARGEST_REPORT))
 
 
-def _take_report(scope: http.Scope, body: bytes) -> tuple[dict[str, Any], reports.Later | None]:
+def _take_report(scope: http.Scope, body: bytes) -> tuple[dict[str, Any], agent_reports.Later | None]:
     host = _authenticate(scope)
     try:
         report = protocol.decode(protocol.Report, json.loads(body))
     except (ValueError, RecursionError) as error:
         raise Invalid(f"This is not a report: {error}") from None
-    later = reports.receive(host, report, timezone.now())
+    later = agent_reports.receive(host, report, timezone.now())
     return cache.schedule_of(host), later
 
 

@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from reservations.agentlink.threads import in_thread
 from reservations.models import Host
-from reservations.services import health, wake
+from reservations.services.core import health, wake
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from reservations.services.connections import borrowed
+from reservations.services.core.connections import borrowed
 
 THREADS = 6
 

@@ -7,9 +7,9 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, ChoiceField, DictField, IntegerField, ListField
 
-from reservations.scheduling.rules import KEYS
-from reservations.scheduling.words import listing, quoted
-from reservations.services.asks import LONGEST_NOTE
+from labcore.words import listing, quoted
+from reservations.scheduling.limits.policy_keys import KEYS
+from reservations.services.booking.drafts import LONGEST_NOTE
 
 DEFAULT_PAGE = 200
 LARGEST_PAGE = 1000

@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from reservations.api import sentences, shapes
-from reservations.api.endpoints import Call
+from labcore.words import duration_text
+from reservations.api import shapes
+from reservations.api.framework.endpoints import Call
 from reservations.models import Allocation, AuditRecord, Device, Host, Order, Reservation
-from reservations.scheduling.words import duration_text
-from reservations.services import booking, privacy, queue
+from reservations.presenting import sentences
+from reservations.services.booking import reserving
+from reservations.services.core import privacy
+from reservations.services.placement import queue
+from reservations.services.placement.slots import Slot
 
 
 def reservations(call: Call, rows: Sequence[Reservation]) -> list[shapes.Reservation]:
@@ -36,13 +40,13 @@ def reservation(call: Call, row: Reservation, *, placed: bool = False) -> shapes
             }
             for other in queue.ahead_of(row)
         ]
-        if placed and row.origin != "reserve" and (sooner := booking.sooner_elsewhere(row, now=call.now)):
+        if placed and row.origin != "reserve" and (sooner := reserving.sooner_elsewhere(row, now=call.now)):
             there = Host.objects.get(name=sooner.hosts[0])
             answer["sooner"] = {**slot(call, sooner), "address": there.address or there.name}
     return answer
 
 
-def slot(call: Call, found: booking.Slot) -> shapes.Slot:
+def slot(call: Call, found: Slot) -> shapes.Slot:
     return {**span(call, found.start, found.end), "hosts": list(found.hosts), "devices": list(found.devices)}
 
 

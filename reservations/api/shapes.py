@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from reservations.services.standing import State
-from reservations.services.summaries import Summary
+from reservations.services.fleet.device_status import State
+from reservations.services.usage.summaries import Summary
 
 
 class Error(TypedDict):

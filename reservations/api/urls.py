@@ -1,8 +1,8 @@
 from django.urls import path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from reservations.api import failures, openapi
-from reservations.api.endpoints import resource
+from reservations.api.framework import failures, openapi
+from reservations.api.framework.endpoints import resource
 from reservations.api.routes import booking, hosts, me, repairs, reservations, sharing, usage, users
 
 urlpatterns = [

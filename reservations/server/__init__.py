@@ -1,0 +1,1 @@
+"""Starts and installs the server."""

@@ -13,12 +13,15 @@ from pathlib import Path
 from django.conf import settings
 from django.utils import timezone
 
-from hostagent.install.changes import program
+from labcore.installer import program
+from labcore.requests import parse_request
 from reservations.models import Device, Host, User
-from reservations.scheduling.requests import parse_request
 from reservations.server.children import Children
-from reservations.services import booking, hosts, links, people
-from reservations.services.actors import CONSOLE, Actor
+from reservations.services.accounts import links, users
+from reservations.services.booking import reserving
+from reservations.services.booking.drafts import Booking
+from reservations.services.core.actors import CONSOLE, Actor
+from reservations.services.fleet import hosts
 
 MACHINES = {"atlas": "gpu:a100:8", "borealis": "gpu:h100:4", "cirrus": "tpu:4"}
 START_SECONDS = 120
@@ -76,7 +79,7 @@ def start(folder: Path, children: Children) -> None:
 
 def make_visitor() -> tuple[User, str]:
     """The caller is the admin, so that what they book in the tour is theirs in the calendar."""
-    user = people.add_user(pwd.getpwuid(os.getuid()).pw_name, admin=True, actor=CONSOLE, now=timezone.now())
+    user = users.add_user(pwd.getpwuid(os.getuid()).pw_name, admin=True, actor=CONSOLE, now=timezone.now())
     password = secrets.token_urlsafe(9)
     user.set_password(password)
     user.email = f"{user.username}@example.org"
@@ -107,14 +110,14 @@ def book_samples(now: datetime) -> None:
     for name, request, host, ahead, hours, note in SAMPLES:
         # With no Unix name, so that a real account of the same name gets nothing.
         user, _ = User.objects.get_or_create(username=f"sample-{name}")
-        ask = booking.Ask(
+        booking = Booking(
             parse_request(request),
             start=on_the_hour + timedelta(hours=ahead) if ahead else None,
             end=on_the_hour + timedelta(hours=ahead + hours),
             host=host,
             note=note,
         )
-        booking.reserve(ask, actor=Actor(user), now=now)
+        reserving.reserve(booking, actor=Actor(user), now=now)
 
 
 def tour(folder: Path) -> str:

@@ -7,7 +7,7 @@ import time
 from django.core.management import execute_from_command_line, get_commands
 from django.db import OperationalError, connection
 
-from reservations.errors import Refusal
+from labcore.refusals import Refusal
 from reservations.server import startup
 
 RETRY_SECONDS = 2

@@ -16,7 +16,7 @@ import uvicorn
 from django.conf import settings
 from django.db import OperationalError
 
-from reservations import tls
+from reservations.config import tls
 from reservations.server import addresses, startup
 from reservations.server.children import Children
 

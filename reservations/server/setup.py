@@ -17,9 +17,9 @@ import requests
 from django.conf import settings
 from django.utils import timezone
 
-from hostagent.install.changes import File, InstallError, Machine, program
-from reservations import datadir, tls
-from reservations.errors import Refusal
+from labcore.installer import File, InstallError, Machine, program
+from labcore.refusals import Refusal
+from reservations.config import datadir, tls
 from reservations.server import addresses, startup
 from reservations.server.demo_folder import machine_zone
 from reservations.server.startup import SERVICE_ACCOUNT
@@ -147,12 +147,12 @@ def start_service(machine: Machine, url: str) -> None:
 
 
 def make_admin(account: pwd.struct_passwd, url: str) -> None:
-    from reservations.services import people
-    from reservations.services.actors import CONSOLE
+    from reservations.services.accounts import users
+    from reservations.services.core.actors import CONSOLE
 
     now = timezone.now()
-    user = people.add_user(account.pw_name, admin=True, actor=CONSOLE, now=now)
-    token = people.issue_token(user, "setup", actor=CONSOLE, now=now)
+    user = users.add_user(account.pw_name, admin=True, actor=CONSOLE, now=now)
+    token = users.issue_token(user, "setup", actor=CONSOLE, now=now)
     ca = tls.ca_pem() if url.startswith("https:") else None
     with startup.as_caller(), tempfile.NamedTemporaryFile() as ca_file:
         ca_file.write(ca or b"")
@@ -175,8 +175,8 @@ def make_admin(account: pwd.struct_passwd, url: str) -> None:
 
 def join(machine: Machine, name: str, url: str) -> None:
     from reservations.models import Host
-    from reservations.services import hosts
-    from reservations.services.actors import CONSOLE
+    from reservations.services.core.actors import CONSOLE
+    from reservations.services.fleet import hosts
 
     now = timezone.now()
     if host := Host.objects.filter(name=name).first():

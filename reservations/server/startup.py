@@ -14,7 +14,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from reservations import datadir
+from reservations.config import datadir
 
 MIGRATION_LOCK = 0x6C61626D
 SERVICE_ACCOUNT = "labctl"

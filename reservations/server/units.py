@@ -1,6 +1,6 @@
 """The server's systemd units. The copies in deploy/ are checked against these by a test."""
 
-from hostagent.install.changes import unit_word
+from labcore.installer import unit_word
 from reservations.server.startup import SERVICE_ACCOUNT
 
 DATA_FOLDER = "var/lib/labctl-server"

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from reservations.web import calendar, find, hosts, idle, reservation, usage
+from reservations.web.pages import calendar, find, hosts, idle, reservation, usage
 
 urlpatterns = [
     path("", calendar.page, name="calendar"),

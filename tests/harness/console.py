@@ -22,7 +22,9 @@ def main():
     from django.utils import timezone
 
     names = {}
-    evaluate("from reservations.models import *; from reservations.services.actors import CONSOLE", names)
+    evaluate(
+        "from reservations.models import *; from reservations.services.core.actors import CONSOLE", names
+    )
     for line in sys.stdin:
         try:
             answer = {"value": evaluate(json.loads(line), names | {"now": timezone.now()})}

@@ -95,14 +95,14 @@ class Lab:
     def add_user(self, name, admin=False, password=None):
         """The Api of that account, which is made if it is new."""
         token = self.eval(f"""
-            from reservations.services import people
-            user = User.objects.filter(username={name!r}).first() or people.add_user(
+            from reservations.services.accounts import users
+            user = User.objects.filter(username={name!r}).first() or users.add_user(
                 {name!r}, admin={admin}, email="{name}@{MAIL_DOMAIN}", actor=CONSOLE, now=now
             )
             if {password!r}:
                 user.set_password({password!r})
                 user.save()
-            people.issue_token(user, "test", actor=CONSOLE, now=now)
+            users.issue_token(user, "test", actor=CONSOLE, now=now)
         """)
         return Api(self.url, token)
 
@@ -114,7 +114,7 @@ class Lab:
         """A SimHost. In a lab that tests share, each test takes a new one and books with --host."""
         name = name or f"host{next(self.host_numbers)}"
         token = self.eval(f"""
-            from reservations.services import hosts
+            from reservations.services.fleet import hosts
             hosts.add_host({name!r}, actor=CONSOLE, now=now)[1]
         """)
         host = self.keep(SimHost(self, name, machine, token, **options))

@@ -19,7 +19,17 @@ PEOPLE = {"alice": 52001, "bob": 52002, "carol": 52003, "dave": 52004, "erin": 5
 SERVICES = {"gdm": 961, "nvidia-persistenced": 962}
 SUBORDINATE_UIDS = {name: 3_000_000 + 65536 * index for index, name in enumerate(PEOPLE)}
 CLONE_NEWNS = 0x20000
-CLI_MODULES = ["labctl", "hostagent", "argcomplete", "rich", "markdown_it", "mdurl", "pygments", "psutil"]
+CLI_MODULES = [
+    "labcore",
+    "labctl",
+    "hostagent",
+    "argcomplete",
+    "rich",
+    "markdown_it",
+    "mdurl",
+    "pygments",
+    "psutil",
+]
 
 
 @functools.cache
@@ -79,7 +89,7 @@ def open_bin():
     for name in CLI_MODULES:
         shutil.copytree(importlib.util.find_spec(name).submodule_search_locations[0], site / name)
     shutil.copy(importlib.util.find_spec("pynvml").origin, site)
-    subprocess.run([python, "-m", "compileall", "-q", site / "labctl", site / "hostagent", site / "rich"])
+    subprocess.run([python, "-m", "compileall", "-q", *(site / name for name in CLI_MODULES[:5])])
     for command, module in [("labctl", "labctl.main"), ("labctl-agent", "hostagent.main")]:
         script = folder / "bin" / command
         script.write_text(f"#!{folder}/bin/python\nimport sys\nfrom {module} import main\nsys.exit(main())\n")

@@ -2,9 +2,12 @@
 
 from argparse import Namespace
 
-from labctl import choose, client, describe, options, output, tables
-from labctl.client import Json, item
+from labctl import options
+from labctl.commands import _choose
+from labctl.connect import client
+from labctl.connect.client import Json, item
 from labctl.parser import Group
+from labctl.show import describe, output, tables
 
 
 def add_commands(group: Group) -> None:
@@ -42,7 +45,7 @@ def add_commands(group: Group) -> None:
     add.add_argument("--reason", metavar="TEXT", default="")
     add.add_argument("--dry-run", action="store_true", help="only show what it would hit")
     cancel = windows.add("cancel", "Cancel a window", _cancel_window, "labctl admin maintenance cancel 2")
-    cancel.add_argument("id", type=choose.identifier, metavar="ID")
+    cancel.add_argument("id", type=_choose.identifier, metavar="ID")
 
     slices = group.nest("slice", "Define TPU hosts that are booked together")
     slices.add("list", "List the slices", _slices, "labctl admin slice list")

@@ -3,10 +3,12 @@
 import sys
 from argparse import Namespace
 
-from labctl import choose, client, describe, orders, output, tables
-from labctl.client import Json
+from labctl.commands import _choose, _orders
+from labctl.connect import client
+from labctl.connect.client import Json
 from labctl.errors import Failure, Usage
 from labctl.parser import Group
+from labctl.show import describe, output, tables
 
 
 def add_commands(group: Group) -> None:
@@ -35,7 +37,7 @@ def add_commands(group: Group) -> None:
         parser.set_defaults(route=f"admin/{name}/")
 
     audit = group.add("audit", "List the newest changes", _audit, "labctl admin audit --reservation 17")
-    audit.add_argument("--reservation", type=choose.identifier, metavar="ID")
+    audit.add_argument("--reservation", type=_choose.identifier, metavar="ID")
     audit.add_argument("--action", dest="prefix", metavar="PREFIX", help="such as reservation or host")
     audit.add_argument("--limit", default="50", metavar="N", help="how many (default: 50)")
 
@@ -74,7 +76,7 @@ def _reclaim(args: Namespace) -> int:
     if not args.yes:
         _confirm(f"Reclaim {preview['target']}?")
     shown = [each["id"] for each in preview["reservations"]]  # Whoever starts meanwhile is spared.
-    return orders.follow(api.post("admin/reclaim/", body | {"expect": shown}), as_json=args.json)
+    return _orders.follow(api.post("admin/reclaim/", body | {"expect": shown}), as_json=args.json)
 
 
 def _preview(preview: Json, keep: bool) -> list[str]:
@@ -101,7 +103,7 @@ def _confirm(question: str) -> None:
 
 
 def _order(args: Namespace) -> int:
-    return orders.follow(client.connect().post(args.route, {"target": args.target}), as_json=args.json)
+    return _orders.follow(client.connect().post(args.route, {"target": args.target}), as_json=args.json)
 
 
 def _audit(args: Namespace) -> int:

@@ -2,9 +2,11 @@
 
 from argparse import Namespace
 
-from labctl import client, describe, options, output, tables
-from labctl.client import Json, item
+from labctl import options
+from labctl.connect import client
+from labctl.connect.client import Json, item
 from labctl.parser import Group
+from labctl.show import describe, output, tables
 
 HEADINGS = ["Project", "Members", "Hosts", "Limits"]
 

@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from hostagent.protocol import VOUCH_HEADER
+from labcore.protocol import VOUCH_HEADER
+from labcore.refusals import Forbidden, Invalid, NotFound
+from labcore.requests import parse_request
 from reservations.api import inputs, presenting, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page, whole
-from reservations.errors import Forbidden, Invalid, NotFound
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page, whole
 from reservations.models import Host, Reservation, Series
-from reservations.scheduling.requests import parse_request
-from reservations.scheduling.times import parse_last_moment, parse_window
-from reservations.services import booking, people, series, sessions
-from reservations.services.actors import require_admin
+from reservations.scheduling.parsing.times import parse_last_moment, parse_window
+from reservations.services.accounts import users
+from reservations.services.booking import reserving, series, sessions
+from reservations.services.booking.drafts import Booking
+from reservations.services.core.actors import require_admin
 
 AGENT_HEADER = "Labctl-From-Agent"
 DEFAULT_SLOTS = 5
@@ -25,15 +27,19 @@ def reserve(call: Call) -> shapes.Reservation:
 
     Give at most one of `end`, `hours` and `for`. A 409 has `next_start` and the nearest `slots` that fit.
     """
-    ask = replace(_ask(call, call.data), idempotency_key=call.request.headers.get("Idempotency-Key", ""))
-    return presenting.reservation(call, booking.reserve(ask, actor=call.actor, now=call.now), placed=True)
+    booking = replace(
+        _booking(call, call.data), idempotency_key=call.request.headers.get("Idempotency-Key", "")
+    )
+    return presenting.reservation(
+        call, reserving.reserve(booking, actor=call.actor, now=call.now), placed=True
+    )
 
 
 @endpoint(inputs.SlotQuery)
 def find_slots(call: Call) -> Page[shapes.Slot]:
     """List the earliest slots that fit a request."""
     limit = call.data.get("limit", DEFAULT_SLOTS)
-    found = booking.find_slots(_ask(call, call.data), limit=limit, actor=call.actor, now=call.now)
+    found = reserving.find_slots(_booking(call, call.data), limit=limit, actor=call.actor, now=call.now)
     return whole(presenting.slot(call, slot) for slot in found)
 
 
@@ -43,7 +49,7 @@ def book_series(call: Call) -> shapes.Series:
     data = call.data
     last = data.get("repeat_until")
     outcome = series.book(
-        _ask(call, data),
+        _booking(call, data),
         every=data.get("every") or "week",
         count=data.get("count"),
         until=parse_last_moment(last, call.typed_zone, call.now) if last else None,
@@ -98,7 +104,7 @@ def open_session(call: Call) -> shapes.Reservation:
         raise Invalid("Give either `ask` or `reservation`.")
     if "ask" in data:
         session = sessions.open_session(
-            _ask(call, {**data["ask"], "near": ""}), facts, actor=call.actor, now=call.now
+            _booking(call, {**data["ask"], "near": ""}), facts, actor=call.actor, now=call.now
         )
     elif held := Reservation.objects.filter(uuid=data["reservation"]).first():
         session = sessions.attach(held, facts, actor=call.actor, now=call.now)
@@ -107,15 +113,15 @@ def open_session(call: Call) -> shapes.Reservation:
     return presenting.reservation(call, session.reservation, placed=True)
 
 
-def _ask(call: Call, data: Mapping[str, Any]) -> booking.Ask:
+def _booking(call: Call, data: Mapping[str, Any]) -> Booking:
     request = parse_request(data["request"])
     start, duration = parse_window(**inputs.typed_window(data), zone=call.zone_for(data), now=call.now)
     for_user = None
     if data.get("user", "") not in ("", call.user.username):
         require_admin(call.actor)
-        for_user = people.find(data["user"])
+        for_user = users.find(data["user"])
     fixed_end = (start or call.now) + duration if duration and data.get("end") else None
-    return booking.Ask(
+    return Booking(
         request=request,
         start=start,
         duration=None if fixed_end else duration,

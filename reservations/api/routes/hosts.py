@@ -2,12 +2,13 @@
 
 from django.db.models import Count
 
-from reservations.api import inputs, paging, presenting, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page
-from reservations.errors import Invalid
+from labcore.refusals import Invalid
+from reservations.api import inputs, presenting, shapes
+from reservations.api.framework import paging
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page
 from reservations.models import Device, Host
-from reservations.services import hosts, standing, targets
+from reservations.services.fleet import device_status, hosts, targets
 
 
 @endpoint(inputs.DeviceQuery)
@@ -17,7 +18,7 @@ def list_devices(call: Call) -> Page[shapes.Device]:
     rows = Device.objects.filter(**{lookups[key]: call.data[key] for key in lookups if call.data.get(key)})
 
     def present(devices: list[Device]) -> list[shapes.Device]:
-        standings = standing.of_devices(devices, call.now)
+        standings = device_status.of_devices(devices, call.now)
         return [_device(call, device, standings[device.pk]) for device in devices]
 
     return paging.by_position(
@@ -68,7 +69,7 @@ def _host(call: Call, host: Host, devices: int) -> shapes.Host:
     }
 
 
-def _device(call: Call, device: Device, stands: standing.Standing) -> shapes.Device:
+def _device(call: Call, device: Device, stands: device_status.Standing) -> shapes.Device:
     holder: shapes.Holder | None = None
     if held := stands.holder:
         holder = {

@@ -1,10 +1,11 @@
 """The caller's own account."""
 
 from reservations.api import inputs, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page, whole
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page, whole
 from reservations.models import ApiToken, Link
-from reservations.services import credentials, links, notices, preferences
+from reservations.services.accounts import api_tokens, links, preferences
+from reservations.services.notify import notices
 
 
 @endpoint()
@@ -59,27 +60,27 @@ def make_web_link(call: Call) -> shapes.WebLink:
 @endpoint()
 def list_tokens(call: Call) -> Page[shapes.Token]:
     """List the caller's API tokens."""
-    return whole(_token(call, token) for token in credentials.tokens_of(call.user, actor=call.actor))
+    return whole(_token(call, token) for token in api_tokens.tokens_of(call.user, actor=call.actor))
 
 
 @endpoint(inputs.Named, statuses=(201,))
 def issue_token(call: Call) -> shapes.NewToken:
     """Make an API token with the caller's rights. It is shown only now."""
-    token, secret = credentials.issue(call.user, call.data["name"], actor=call.actor, now=call.now)
+    token, secret = api_tokens.issue(call.user, call.data["name"], actor=call.actor, now=call.now)
     return {**_token(call, token), "token": secret}
 
 
 @endpoint()
 def rotate_token(call: Call, id: int) -> shapes.NewToken:
     """Give a token a new secret. The old one stops working at once."""
-    token, secret = credentials.rotate(call.user, id, actor=call.actor, now=call.now)
+    token, secret = api_tokens.rotate(call.user, id, actor=call.actor, now=call.now)
     return {**_token(call, token), "token": secret}
 
 
 @endpoint()
 def revoke_token(call: Call, id: int) -> shapes.Token:
     """Revoke a token."""
-    return _token(call, credentials.revoke(call.user, id, actor=call.actor, now=call.now))
+    return _token(call, api_tokens.revoke(call.user, id, actor=call.actor, now=call.now))
 
 
 def _token(call: Call, token: ApiToken) -> shapes.Token:

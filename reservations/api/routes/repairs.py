@@ -2,12 +2,13 @@
 
 from uuid import UUID
 
-from reservations.api import inputs, paging, presenting, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page
+from labcore.words import duration_text
+from reservations.api import inputs, presenting, shapes
+from reservations.api.framework import paging
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page
 from reservations.models import Incident, Order
-from reservations.scheduling.words import duration_text
-from reservations.services import hosts, orders
+from reservations.services.fleet import hosts, orders
 
 
 @endpoint(inputs.IncidentQuery, admin=True)

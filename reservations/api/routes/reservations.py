@@ -4,15 +4,18 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from reservations.api import inputs, paging, presenting, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page
-from reservations.errors import Invalid, NotFound
+from labcore.refusals import Invalid, NotFound
+from labcore.requests import parse_request
+from labcore.words import listing, quoted
+from reservations.api import inputs, presenting, shapes
+from reservations.api.framework import paging
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page
 from reservations.models import Allocation, Reservation, Session
-from reservations.scheduling.requests import parse_request
-from reservations.scheduling.times import parse_length, parse_start, parse_time
-from reservations.scheduling.words import listing, quoted
-from reservations.services import changes, idle, privacy, summaries
+from reservations.scheduling.parsing.times import parse_length, parse_start, parse_time
+from reservations.services.booking import changes, idle
+from reservations.services.core import privacy
+from reservations.services.usage import summaries
 
 MOST_SESSIONS = 50
 MOST_HISTORY = 200

@@ -1,13 +1,16 @@
 """The rules for sharing: policy, projects, maintenance and slices."""
 
-from reservations.api import inputs, paging, presenting, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page
-from reservations.errors import Invalid, NotFound
+from labcore.refusals import Invalid, NotFound
+from labcore.words import quoted
+from reservations.api import inputs, presenting, shapes
+from reservations.api.framework import paging
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page
 from reservations.models import Maintenance, Project, Slice
-from reservations.scheduling.times import parse_window
-from reservations.scheduling.words import quoted
-from reservations.services import maintenance, policy, projects, slices
+from reservations.scheduling.parsing.times import parse_window
+from reservations.services.accounts import projects
+from reservations.services.core import policy
+from reservations.services.fleet import maintenance, slices
 
 
 @endpoint()
@@ -66,7 +69,7 @@ def list_maintenance(call: Call) -> Page[shapes.Maintenance]:
     rows = (
         Maintenance.objects.filter(end__gt=call.now).select_related("host", "device").order_by("start", "pk")
     )
-    return paging.by_position(call, rows, lambda found: [_window(call, row) for row in found])
+    return paging.by_position(call, rows, lambda found: [_maintenance(call, row) for row in found])
 
 
 @endpoint(inputs.Maintain, statuses=(201, 200), admin=True)
@@ -89,8 +92,8 @@ def schedule_maintenance(call: Call) -> shapes.Impact:
     )
     call.status = 200 if dry_run else 201
     return {
-        **_window(call, impact.window),
-        "id": None if dry_run else impact.window.pk,
+        **_maintenance(call, impact.maintenance),
+        "id": None if dry_run else impact.maintenance.pk,
         "moved": presenting.reservations(call, impact.moved),
         "stuck": presenting.reservations(call, impact.stuck),
     }
@@ -99,11 +102,11 @@ def schedule_maintenance(call: Call) -> shapes.Impact:
 @endpoint(admin=True)
 def cancel_maintenance(call: Call, id: int) -> shapes.Maintenance:
     """Cancel maintenance, or end it early."""
-    window = Maintenance.objects.filter(pk=id).first()
-    if window is None:
+    row = Maintenance.objects.filter(pk=id).first()
+    if row is None:
         raise NotFound(f"There is no maintenance window {id}.")
-    answer = _window(call, window)
-    maintenance.cancel(window, actor=call.actor, now=call.now)
+    answer = _maintenance(call, row)
+    maintenance.cancel(row, actor=call.actor, now=call.now)
     return answer
 
 
@@ -140,12 +143,12 @@ def _project(project: Project) -> shapes.Project:
     }
 
 
-def _window(call: Call, window: Maintenance) -> shapes.Maintenance:
+def _maintenance(call: Call, row: Maintenance) -> shapes.Maintenance:
     return {
-        "id": window.pk,
-        "target": f"{window.host.name}/{window.device.label}" if window.device else window.host.name,
-        **presenting.span(call, window.start, window.end),
-        "reason": window.reason,
+        "id": row.pk,
+        "target": f"{row.host.name}/{row.device.label}" if row.device else row.host.name,
+        **presenting.span(call, row.start, row.end),
+        "reason": row.reason,
     }
 
 

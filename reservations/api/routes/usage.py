@@ -2,10 +2,11 @@
 
 from django.http import HttpResponse
 
-from reservations.api import inputs, paging, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.scheduling.words import iso_text
-from reservations.services import usage
+from labcore.words import iso_text
+from reservations.api import inputs, shapes
+from reservations.api.framework import paging
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.services.usage import totals
 
 
 @endpoint(inputs.UsageQuery)
@@ -34,16 +35,16 @@ def show_usage(call: Call) -> shapes.Usage:
 @endpoint(inputs.UsageQuery)
 def usage_csv(call: Call) -> HttpResponse:
     """Report the same rows as CSV."""
-    text = usage.as_csv(_report(call), call.data.get("by", "user"))
-    headers = {"Content-Disposition": 'attachment; filename="labctl-usage.csv"'}
+    text = totals.as_csv(_report(call), call.data.get("by", "user"))
+    headers = {"Content-Disposition": 'attachment; filename="labctl-totals.csv"'}
     return HttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
 
 
-def _report(call: Call) -> usage.Usage:
-    return usage.report(*paging.typed_span(call), zone=call.zone, now=call.now)
+def _report(call: Call) -> totals.Usage:
+    return totals.report(*paging.typed_span(call), zone=call.zone, now=call.now)
 
 
-def _row(row: usage.Row) -> shapes.UsageRow:
+def _row(row: totals.Row) -> shapes.UsageRow:
     return {
         "name": row.name,
         "reservations": row.reservations,

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from reservations.api import inputs, paging, presenting, shapes
-from reservations.api.endpoints import Call, endpoint
-from reservations.api.paging import Page
+from reservations.api import inputs, presenting, shapes
+from reservations.api.framework import paging
+from reservations.api.framework.endpoints import Call, endpoint
+from reservations.api.framework.paging import Page
 from reservations.models import AuditRecord, User
-from reservations.services import links, people
-from reservations.services.locking import placement_lock
+from reservations.services.accounts import links, users
+from reservations.services.core.locking import placement_lock
 
 
 @endpoint(inputs.Paged, admin=True)
@@ -23,27 +24,27 @@ def add_user(call: Call) -> shapes.User:
 
     If it exists, it gains the address and admin rights given.
     """
-    return _user(people.add_user(**call.data, actor=call.actor, now=call.now))
+    return _user(users.add_user(**call.data, actor=call.actor, now=call.now))
 
 
 @endpoint(admin=True)
 def show_user(call: Call, name: str) -> shapes.User:
     """Show an account."""
-    return _user(people.find(name))
+    return _user(users.find(name))
 
 
 @endpoint(inputs.ChangeUser, admin=True)
 def change_user(call: Call, name: str) -> shapes.User:
     """Change, disable or enable an account."""
     setters: dict[str, Callable[..., None]] = {
-        "unix_name": people.set_unix_name,
-        "email": people.set_email,
-        "admin": people.set_admin,
-        "limits": people.set_limits,
-        "active": people.set_active,
+        "unix_name": users.set_unix_name,
+        "email": users.set_email,
+        "admin": users.set_admin,
+        "limits": users.set_limits,
+        "active": users.set_active,
     }
     with placement_lock():  # All of the changes, or none.
-        user = people.find(name)
+        user = users.find(name)
         for field, value in call.data.items():
             setters[field](user, value, actor=call.actor, now=call.now)
     return _user(user)
@@ -52,7 +53,7 @@ def change_user(call: Call, name: str) -> shapes.User:
 @endpoint(statuses=(201,), admin=True)
 def invite(call: Call, name: str) -> shapes.Invitation:
     """Make a link at which a person chooses a password, and mail it if they have an address."""
-    user = people.find(name)
+    user = users.find(name)
     return {"url": links.invite(user, actor=call.actor, now=call.now), "mailed_to": user.email}
 
 

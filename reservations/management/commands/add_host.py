@@ -3,8 +3,8 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 from django.utils import timezone
 
-from reservations.services import hosts
-from reservations.services.actors import CONSOLE
+from reservations.services.core.actors import CONSOLE
+from reservations.services.fleet import hosts
 
 
 class Command(BaseCommand):

@@ -4,8 +4,8 @@ from django.core.management import BaseCommand, CommandParser
 from django.db import transaction
 from django.utils import timezone
 
-from reservations.services import links, people
-from reservations.services.actors import CONSOLE
+from reservations.services.accounts import links, users
+from reservations.services.core.actors import CONSOLE
 
 
 class Command(BaseCommand):
@@ -20,8 +20,8 @@ class Command(BaseCommand):
     def handle(self, *, name: str, admin: bool, email: str, **_: Any) -> None:
         now = timezone.now()
         with transaction.atomic():
-            user = people.add_user(name, admin=admin, email=email, actor=CONSOLE, now=now)
-            token = people.issue_token(user, "add-user", actor=CONSOLE, now=now)
+            user = users.add_user(name, admin=admin, email=email, actor=CONSOLE, now=now)
+            token = users.issue_token(user, "add-user", actor=CONSOLE, now=now)
             link = links.invite(user, actor=CONSOLE, now=now)
         self.stdout.write(f"{user.username} is {'an admin' if user.is_staff else 'a member'} of the lab.")
         self.stdout.write(f"To choose a password for the web pages, open this link once:\n  {link}")

@@ -7,9 +7,9 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 from django.utils import timezone
 
-from reservations.errors import Invalid
+from labcore.refusals import Invalid
 from reservations.server.startup import as_caller
-from reservations.services import backups
+from reservations.services.upkeep import backups
 
 
 def write_backup(path: Path) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand
 from django.utils import timezone
 
-from reservations.services import health
+from reservations.services.core import health
 
 
 class Command(BaseCommand):

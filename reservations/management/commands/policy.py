@@ -3,10 +3,10 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 from django.utils import timezone
 
-from reservations.errors import Invalid
-from reservations.scheduling.words import quoted
-from reservations.services import policy
-from reservations.services.actors import CONSOLE
+from labcore.refusals import Invalid
+from labcore.words import quoted
+from reservations.services.core import policy
+from reservations.services.core.actors import CONSOLE
 
 
 class Command(BaseCommand):

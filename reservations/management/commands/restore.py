@@ -8,12 +8,12 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandParser
 from django.utils import timezone
 
-from reservations.errors import Busy, Invalid
+from labcore.refusals import Busy, Invalid
 from reservations.management.commands.backup import write_backup
 from reservations.models import Host, User
 from reservations.server.startup import as_caller
-from reservations.services import backups
-from reservations.services.actors import CONSOLE
+from reservations.services.core.actors import CONSOLE
+from reservations.services.upkeep import backups
 
 
 def copy_in(name: str, copy: IO[bytes]) -> None:

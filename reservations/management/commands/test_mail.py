@@ -5,7 +5,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
 from reservations.models import User
-from reservations.services import delivery, outbox
+from reservations.services.notify import delivery, outbox
 
 TEXT = "This is a test. Alerts and notices from labctl reach you this way."
 

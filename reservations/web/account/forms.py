@@ -5,10 +5,10 @@ from django.conf import settings
 from django.contrib.auth import forms as auth_forms
 
 from reservations.models import User
-from reservations.scheduling.zones import zone_names
-from reservations.services.actors import Actor
-from reservations.services.credentials import LONGEST_NAME
-from reservations.services.notices import MAIL_KINDS
+from reservations.scheduling.parsing.zones import zone_names
+from reservations.services.accounts.api_tokens import LONGEST_NAME
+from reservations.services.core.actors import Actor
+from reservations.services.notify.notices import MAIL_KINDS
 
 
 class SignInForm(auth_forms.AuthenticationForm):

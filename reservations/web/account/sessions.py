@@ -6,7 +6,7 @@ from django.contrib.sessions.backends import db
 from django.contrib.sessions.base_session import AbstractBaseSession
 from django.utils import timezone
 
-from reservations.services.tokens import digest
+from reservations.services.core.secrets import digest
 
 KEY_COLUMN_WIDTH = 40
 

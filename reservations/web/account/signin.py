@@ -14,13 +14,14 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
-from reservations.errors import NotFound
+from labcore.refusals import NotFound
+from labcore.words import duration_text
 from reservations.models import Link
-from reservations.scheduling.words import duration_text
-from reservations.services import audit, identity, links
-from reservations.services.actors import Actor
+from reservations.services.accounts import identity, links
+from reservations.services.core import audit
+from reservations.services.core.actors import Actor
 from reservations.web.account import forms
-from reservations.web.account.access import visitor
+from reservations.web.parts.access import visitor
 
 HOME = "/"
 PROBE_COOKIE = "labctl_probe"

@@ -18,11 +18,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 from joserfc.errors import JoseError
 
-from reservations.errors import Forbidden, NotFound, Refusal
-from reservations.services import identity, oidc
-from reservations.services.actors import Actor
+from labcore.refusals import Forbidden, NotFound, Refusal
+from reservations.services.accounts import identity, oidc
+from reservations.services.core.actors import Actor
 from reservations.web.account import signin
-from reservations.web.account.access import actor_of, signed_in
+from reservations.web.parts.access import actor_of, signed_in
 
 logger = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 10

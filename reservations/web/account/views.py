@@ -9,13 +9,13 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
-from reservations.errors import Refusal
-from reservations.scheduling.words import time_text
-from reservations.services import credentials, feeds, identity, links, preferences
-from reservations.services.actors import zone_of
+from labcore.refusals import Refusal
+from labcore.words import time_text
+from reservations.services.accounts import api_tokens, feeds, identity, links, preferences
+from reservations.services.core.actors import zone_of
 from reservations.web.account import forms, sso
-from reservations.web.account.access import actor_of, signed_in, user_of
 from reservations.web.account.signin import page, posted
+from reservations.web.parts.access import actor_of, signed_in, user_of
 
 
 @never_cache
@@ -39,7 +39,7 @@ def account(request: HttpRequest) -> HttpResponse:
             time_text(token.created, zone, now),
             token.last_used and time_text(token.last_used, zone, now),
         )
-        for token in credentials.tokens_of(user, actor=actor)
+        for token in api_tokens.tokens_of(user, actor=actor)
     ]
     context = {
         "actor": actor,
@@ -72,7 +72,7 @@ def change_password(request: HttpRequest) -> HttpResponse:
 @signed_in
 def issue_token(request: HttpRequest) -> HttpResponse:
     name = request.POST.get("name", "")
-    token, secret = credentials.issue(user_of(request), name, actor=actor_of(request), now=timezone.now())
+    token, secret = api_tokens.issue(user_of(request), name, actor=actor_of(request), now=timezone.now())
     return _show_secret(request, token.name, secret)
 
 
@@ -80,16 +80,14 @@ def issue_token(request: HttpRequest) -> HttpResponse:
 @require_POST
 @signed_in
 def rotate_token(request: HttpRequest, token_id: int) -> HttpResponse:
-    token, secret = credentials.rotate(
-        user_of(request), token_id, actor=actor_of(request), now=timezone.now()
-    )
+    token, secret = api_tokens.rotate(user_of(request), token_id, actor=actor_of(request), now=timezone.now())
     return _show_secret(request, token.name, secret)
 
 
 @require_POST
 @signed_in
 def revoke_token(request: HttpRequest, token_id: int) -> HttpResponse:
-    token = credentials.revoke(user_of(request), token_id, actor=actor_of(request), now=timezone.now())
+    token = api_tokens.revoke(user_of(request), token_id, actor=actor_of(request), now=timezone.now())
     messages.success(request, f"The token {token.name} is revoked.")
     return redirect("account")
 

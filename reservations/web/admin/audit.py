@@ -4,10 +4,10 @@ from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
-from hostagent.text import plain
+from labcore.text import plain
 from reservations.models import AuditRecord
-from reservations.web.account.access import admin_only
 from reservations.web.admin.forms import paged, show
+from reservations.web.parts.access import admin_only
 
 SEARCHED = ("actor", "action", "subject", "text")
 MOST_WORDS = 8

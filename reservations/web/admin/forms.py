@@ -13,9 +13,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from reservations.errors import Refusal
-from reservations.services import policy
-from reservations.web.clock import clock_of
+from labcore.refusals import Refusal
+from reservations.services.core import policy
+from reservations.web.parts.clock import clock_of
 
 PAGE_SIZE = 50
 LABELS = {

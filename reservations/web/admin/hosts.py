@@ -10,12 +10,12 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from reservations.errors import Invalid
+from labcore.refusals import Invalid
 from reservations.models import Host, Slice
-from reservations.services import hosts, orders, slices, standing, targets
-from reservations.web.account.access import actor_of, admin_only
+from reservations.services.fleet import device_status, hosts, orders, slices, targets
 from reservations.web.admin.forms import refusals_on, show, text
-from reservations.web.hosts import TONES
+from reservations.web.pages.hosts import TONES
+from reservations.web.parts.access import actor_of, admin_only
 
 ORDERS = {"lift": orders.lift, "reset": orders.reset}
 CHANGES = {
@@ -69,7 +69,7 @@ def page(request: HttpRequest) -> HttpResponse:
 def detail(request: HttpRequest, pk: int) -> HttpResponse:
     host, now = get_object_or_404(Host, pk=pk), timezone.now()
     devices = list(host.devices.order_by("kind", "number"))
-    standings = standing.of_devices(devices, now)
+    standings = device_status.of_devices(devices, now)
     rows = [
         (device, each, each.state.replace("_", " "), TONES.get(each.state, ""))
         for device in devices

@@ -10,9 +10,9 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from reservations.models import Incident, Order
-from reservations.services import incidents, orders
-from reservations.web.account.access import actor_of, admin_only
+from reservations.services.fleet import incidents, orders
 from reservations.web.admin.forms import paged, posted, refusals_on, show, text
+from reservations.web.parts.access import actor_of, admin_only
 
 RECLAIMABLE = ("lock_", "unbooked_use", "stuck_device")  # The kinds that ending processes can cure.
 VERBS = {"clear": "Reclaim", "cleanup": "Clean up", "lift": "Lift the quarantine of", "reset": "Reset"}

@@ -7,13 +7,13 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
+from labcore.words import plural
 from reservations.models import Host, Maintenance
-from reservations.scheduling.times import parse_start, parse_time
-from reservations.scheduling.words import plural
-from reservations.services import maintenance
-from reservations.web.account.access import actor_of, admin_only
+from reservations.scheduling.parsing.times import parse_start, parse_time
+from reservations.services.fleet import maintenance
 from reservations.web.admin.forms import posted, refusals_on, show, text
-from reservations.web.clock import clock_of
+from reservations.web.parts.access import actor_of, admin_only
+from reservations.web.parts.clock import clock_of
 
 
 class WindowForm(forms.Form):

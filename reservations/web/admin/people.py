@@ -8,12 +8,13 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from hostagent.text import plain
-from reservations.errors import Busy
+from labcore.refusals import Busy
+from labcore.text import plain
 from reservations.models import Link, User
-from reservations.services import links, people, policy
-from reservations.web.account.access import actor_of, admin_only
+from reservations.services.accounts import links, users
+from reservations.services.core import policy
 from reservations.web.admin.forms import LimitsForm, paged, posted, refusals_on, show, text
+from reservations.web.parts.access import actor_of, admin_only
 
 
 class InvitationForm(forms.Form):
@@ -36,7 +37,7 @@ def page(request: HttpRequest) -> HttpResponse:
         with refusals_on(form):
             if User.objects.filter(username=form.cleaned_data["name"]).exists():
                 raise Busy("That account exists. Open it in the list to send an invitation.")
-            return _invite(request, people.add_user(**form.cleaned_data, actor=actor, now=now))
+            return _invite(request, users.add_user(**form.cleaned_data, actor=actor, now=now))
     search = plain(request.GET.get("q", "")).strip()
     matching = Q(username__icontains=search) | Q(email__icontains=search) | Q(unix_name__icontains=search)
     rows = paged(request, User.objects.filter(matching).prefetch_related("projects").order_by("username"))
@@ -67,10 +68,10 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
     if form.is_valid():
         with refusals_on(form):
             typed = form.cleaned_data
-            people.set_email(person, typed["email"], actor=actor, now=now)
-            people.set_unix_name(person, typed["unix_name"], actor=actor, now=now)
-            people.set_admin(person, typed["admin"], actor=actor, now=now)
-            people.set_limits(person, form.limits(), actor=actor, now=now)
+            users.set_email(person, typed["email"], actor=actor, now=now)
+            users.set_unix_name(person, typed["unix_name"], actor=actor, now=now)
+            users.set_admin(person, typed["admin"], actor=actor, now=now)
+            users.set_limits(person, form.limits(), actor=actor, now=now)
             messages.success(request, f"Saved {person.username}.")
             return redirect("admin-people")
         person.refresh_from_db()
@@ -87,7 +88,7 @@ def invite(request: HttpRequest, pk: int) -> HttpResponse:
 @admin_only
 def access(request: HttpRequest, pk: int) -> HttpResponse:
     person, disabling = get_object_or_404(User, pk=pk), "disable" in request.POST
-    (people.disable if disabling else people.enable)(person, actor=actor_of(request), now=timezone.now())
+    (users.disable if disabling else users.enable)(person, actor=actor_of(request), now=timezone.now())
     messages.success(request, f"{person.username} is {'disabled' if disabling else 'enabled'}.")
     return redirect("admin-person", pk)
 

@@ -8,9 +8,9 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from reservations.models import Project
-from reservations.services import projects
-from reservations.web.account.access import actor_of, admin_only
+from reservations.services.accounts import projects
 from reservations.web.admin.forms import LimitsForm, label_of, posted, refusals_on, show, text
+from reservations.web.parts.access import actor_of, admin_only
 
 
 class Names(forms.CharField):

@@ -1,0 +1,93 @@
+"""The TPU driver. A simulated TPU host runs it too, over a made-up sysfs tree."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hostagent.drivers.base import Driver, Environment, Reading
+from hostagent.drivers.simulated import made_up_figures
+from hostagent.drivers.tpu.keeper import Keeper
+from hostagent.drivers.tpu.metrics import Metrics
+from hostagent.linux.accounts import Account
+from labcore.protocol import DeviceInfo
+from labcore.tpu import sysfs as tpu_sysfs
+
+MOST_SIMULATED_CHIPS = 16
+COUNTED_IN_CORES = ("v2", "v3", "v4", "v5p", "7x")  # A v4-8 has eight cores on four chips.
+
+
+class TpuDriver(Driver):
+    kind = "tpu"
+    open_is_use = True
+    locks: Keeper
+
+    def __init__(self, root: Path, simulated: bool) -> None:
+        self.root, self.simulated, self.locks = root, simulated, Keeper(root)
+        # The metrics port belongs to the real machine, whatever the root folder is.
+        self._metrics = None if simulated else Metrics()
+
+    def discover(self) -> Sequence[DeviceInfo]:
+        return tpu_sysfs.discover(self.root)
+
+    def observe(self, devices: Sequence[DeviceInfo], *, figures: bool) -> Mapping[str, Reading]:
+        known = self._figures(devices) if figures and devices else {}
+        readings = {}
+        for device in devices:
+            busy_percent, memory_used_mb = known.get(device.index, (None, None))
+            missing = next((node for node in device.nodes if not Path(node).exists()), None)
+            fault = (
+                f"Its node {missing} is missing. Check that its kernel driver is loaded." if missing else ""
+            )
+            readings[device.key] = Reading(
+                busy_percent=busy_percent, memory_used_mb=memory_used_mb, fault=fault
+            )
+        return readings
+
+    def environment(self, devices: Sequence[DeviceInfo], account: Account | None) -> Environment:
+        if devices:
+            # JAX fails if it cannot have each listed platform. With no list, it falls back in silence.
+            variables = {"JAX_PLATFORMS": "tpu,cpu"}
+            if account and (folder := self.locks.logs.own_folder(account)):
+                variables["TPU_LOG_DIR"] = str(folder)
+            return Environment(set=variables, unset=("TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"))
+        if (last := self.locks.last) and (last.open_to_all or not last.enforce):
+            return Environment()  # Anybody may use the chips here.
+        say = "You do not hold this host's TPU, so JAX_PLATFORMS=cpu is set. `labctl reserve tpu` books it."
+        return Environment(set={"JAX_PLATFORMS": "cpu"}, say=say)
+
+    def close(self) -> None:
+        self.locks.lockfile.close()
+        if self._metrics:
+            self._metrics.forget()
+
+    def _figures(self, devices: Sequence[DeviceInfo]) -> dict[int, tuple[float, int]]:
+        """Duty cycle and memory by chip index. A chip whose runtime does not answer is left out."""
+        if self.locks.last is None:
+            return {}
+        if not self.locks.last.on_chips:
+            if self._metrics:
+                self._metrics.forget()
+            return {device.index: (0.0, 0) for device in devices}
+        if self._metrics is None:
+            pid = min(process.pid for process in self.locks.last.on_chips)
+            return {device.index: made_up_figures(device, pid) for device in devices}
+        chips = self._metrics.latest(devices[0].model, len(devices))
+        return {index: (chip.busy_percent, chip.memory_used_mb) for index, chip in enumerate(chips)}
+
+
+def find(root: Path, simulated: bool) -> Driver | None:
+    return TpuDriver(root, simulated) if tpu_sysfs.discover(root) else None
+
+
+def simulate(root: Path, request: str) -> None:
+    """Make the chips of `tpu`, `tpu:4`, `tpu:v6e`, `tpu:v6e:8` or `tpu:v4-8`."""
+    models = "|".join(tpu_sysfs.GENERATIONS)
+    match = re.fullmatch(rf"tpu(?::({models}))?(?:([:-])([0-9]{{1,3}}))?", request.strip().lower())
+    if not match:
+        raise ValueError(f"{request!r} is no TPU host. Write tpu:4 or tpu:v4-8; the models are {models}.")
+    model, chips = match[1] or "v4", int(match[3] or 4)
+    if match[2] == "-" and model in COUNTED_IN_CORES:
+        chips = 0 if chips % 2 else chips // 2
+    if not 0 < chips <= MOST_SIMULATED_CHIPS:
+        raise ValueError(f"{request!r} does not come to 1 to {MOST_SIMULATED_CHIPS} whole chips. Try tpu:4.")
+    tpu_sysfs.make_machine(root, chips, model)

@@ -1,0 +1,1 @@
+"""Carries the plan out: gates, signals, quarantines and orders."""

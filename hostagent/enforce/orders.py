@@ -1,0 +1,138 @@
+"""Follows each order to its outcome. `plan` decides which processes an order ends."""
+
+import functools
+import logging
+import threading
+from collections.abc import Sequence
+
+from hostagent.drivers.base import DriverError
+from hostagent.enforce.enforcer import Enforcer
+from hostagent.linux.clock import uptime
+from hostagent.rules.observation import order_mark
+from hostagent.rules.plan import DevicePosition, open_orders
+from hostagent.state.host import Host
+from labcore.protocol import DeviceInfo, Order
+
+log = logging.getLogger(__name__)
+
+
+class Orders:
+    def __init__(self, host: Host, enforcer: Enforcer) -> None:
+        self._host, self._enforcer = host, enforcer
+        self._begun: dict[str, float] = {}
+
+    def advance(self) -> None:
+        host, now = self._host, uptime()
+        orders = open_orders(host.timetable.schedule, self._enforcer.observation, host.clock.now())
+        self._begun = {order.uuid: self._begun.get(order.uuid, now) for order in orders}
+        for order in orders:
+            if host.resetting:
+                self._begun.clear()  # Their time to finish runs from when the devices can be seen again.
+                return
+            positions = [host.positions[key] for key in order.devices if key in host.positions]
+            if not host.enforcing:
+                self._finish(order, "failed", "This host is in watch mode, where labctl changes nothing.")
+            elif not positions:
+                self._finish(order, "failed", "This host does not find those devices. Check the hardware.")
+            elif order.action == "lift":
+                self._lift(order, positions)
+            elif order.action == "reset":
+                self._reset(order, positions)
+            else:
+                self._follow(order, positions, now - self._begun[order.uuid])
+
+    def _finish(self, order: Order, outcome: str, text: str) -> None:
+        self._host.timetable.first_time(order_mark(order.uuid))
+        self._host.timetable.tell("order_step", subject=order.uuid, outcome=outcome, text=text)
+        self._host.wake()
+
+    def _step(self, order: Order, text: str) -> None:
+        if self._host.timetable.first_time(f"step {order.uuid} {text}"):
+            self._host.timetable.tell("order_step", subject=order.uuid, text=text)
+
+    def _follow(self, order: Order, positions: Sequence[DevicePosition], waited: float) -> None:
+        host, enforcer = self._host, self._enforcer
+        left = {o.identity: o for position in positions for o in position.ordered_gone(order)}
+        for identity, occupant in left.items():
+            if target := enforcer.terminator.targets.get(identity):
+                whose = f"{occupant.info.user}'s process" if occupant.info.user else "process"
+                self._step(order, f"Sent SIGTERM to {whose} {occupant.info.pid}.")
+                if target.killed:
+                    self._step(order, f"Sent SIGKILL to {whose} {occupant.info.pid}.")
+
+        names = host.names(order.devices)
+        unknown = [p.device.key for p in positions if p.device.occupants is None]
+        lingering = [p.device.key for p in positions if p.device.lingering]
+        if not (left or unknown or lingering):
+            self._finish(order, "done", self._outcome(order, positions))
+        elif waited < host.config.grace + enforcer.quarantines.patience + 2:
+            host.wake_in(0.1)
+        elif left:
+            pids = ", ".join(str(pid) for pid, _ in left)
+            self._finish(order, "failed", f"SIGKILL did not end process {pids} on {names}. Reboot the host.")
+        elif unknown:
+            self._finish(order, "failed", f"The driver cannot say who is using {host.names(unknown)}.")
+        else:
+            text = (
+                f"Memory stays in use on {host.names(lingering)}, with no process to end. It needs a reset."
+            )
+            self._finish(order, "failed", text)
+
+    def _outcome(self, order: Order, positions: Sequence[DevicePosition]) -> str:
+        names = self._host.names(order.devices)
+        if order.action == "cleanup":
+            return f"Nothing of {order.user}'s is left on {names}."
+        if any(position.occupants for position in positions):
+            return f"Cleared {names}. Work that came after the order was left alone."
+        return f"{names} {'is' if len(positions) == 1 else 'are'} clear."
+
+    def _lift(self, order: Order, positions: Sequence[DevicePosition]) -> None:
+        host = self._host
+        for position in positions:
+            if survivors := self._enforcer.quarantines.survivors(position.device):
+                text = f"Process {survivors[0]} is still on {host.names([position.device.key])}."
+                return self._finish(order, "failed", f"{text} It must go first; that may take a reboot.")
+        for device in (position.device for position in positions):
+            if device.lingering:
+                self._enforcer.observer.accept_level(device)
+            host.memory.quarantines.pop(device.key, None)
+            host.driver.lift(device.info)
+        return self._finish(order, "done", f"Lifted the quarantine of {host.names(order.devices)}.")
+
+    def _reset(self, order: Order, positions: Sequence[DevicePosition]) -> None:
+        host = self._host
+        for position in positions:
+            name = host.names([position.device.key])
+            if position.occupants:
+                text = f"Process {position.occupants[0].info.pid} is on {name}. Reclaim it first."
+                return self._finish(order, "failed", text)
+            if position.granted and position.due and position.due.start >= order.issued:
+                return self._finish(
+                    order, "failed", f"{name} has gone to {position.due.user} since the order."
+                )
+        # Recorded first, so that an agent that dies in the middle does not reset twice.
+        host.timetable.first_time(order_mark(order.uuid))
+        host.store.save(host.memory)
+        host.resetting = True
+        devices = [position.device.info for position in positions]
+        threading.Thread(target=self._reset_in_thread, args=(order, devices), daemon=True).start()
+        return host.wake()
+
+    def _reset_in_thread(self, order: Order, devices: Sequence[DeviceInfo]) -> None:
+        """A reset can take a minute, in which gates still need shutting and callers answering."""
+        failure = ""
+        try:
+            for device in devices:
+                self._host.driver.reset(device)
+        except DriverError as error:
+            failure = str(error)
+        except Exception as error:  # The loop is waiting to have the driver back.
+            log.exception("A reset failed")
+            failure = f"The reset failed ({error!r:.200}). Read the agent's log."
+        self._host.poller.post(functools.partial(self._after_reset, order, failure))
+
+    def _after_reset(self, order: Order, failure: str) -> None:
+        self._host.resetting = False
+        text = failure or f"Reset {self._host.names(order.devices)}."
+        self._finish(order, "failed" if failure else "done", text)
+        self._enforcer.observer.discover()

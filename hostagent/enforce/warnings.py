@@ -1,0 +1,96 @@
+"""Before a reservation's end: a line on its holder's terminals, and the signal that they asked for."""
+
+import contextlib
+import logging
+import os
+import signal
+import stat
+from pathlib import Path
+
+from hostagent.linux import processes
+from hostagent.state.host import Host
+from hostagent.state.sessions import Sessions
+from labcore.protocol import Reservation
+from labcore.text import plain
+
+PTY_MAJOR = 136
+
+log = logging.getLogger(__name__)
+
+
+def warn(host: Host, sessions: Sessions) -> None:
+    """Only on a confirmed schedule: the end may have moved, and a signal kills a program with no handler."""
+    if not host.timetable.confirmed:
+        return
+    schedule, now = host.timetable.schedule, host.clock.now()
+    for notice in schedule.notices:
+        if notice.urgent and host.timetable.first_time(f"announced {notice.id}"):
+            _announce(host, sessions, notice.user, notice.text)
+    for b in schedule.reservations:
+        due = b.signal and not b.ended and max(b.start, b.end - b.signal_seconds) <= now < b.end
+        if not due or _is_continued(host, b):
+            continue
+        # It is sent only once, so it waits until there is a way to tell who should have it.
+        keys = [k for k in b.devices if host.granted(k) == b.uuid and host.seen[k].occupants is not None]
+        if keys and host.timetable.first_time(f"signalled {b.uuid} {b.end}"):
+            host.store.save(host.memory)  # An agent that is killed now does not send it again.
+            _signal(host, b, keys)
+
+
+def _is_continued(host: Host, reservation: Reservation) -> bool:
+    following = [
+        other
+        for other in host.timetable.schedule.reservations
+        if other.user == reservation.user and other.start == reservation.end and not other.ended
+        if "run" not in (other.origin, reservation.origin)
+    ]
+    return set(reservation.devices) <= {key for other in following for key in other.devices}
+
+
+def _signal(host: Host, reservation: Reservation, keys: list[str]) -> None:
+    number = signal.Signals.__members__.get(f"SIG{reservation.signal.upper().removeprefix('SIG')}")
+    if number is None:
+        return
+    computing: set[tuple[int, int]] = set()
+    for key in keys:
+        theirs = [
+            o for o in host.seen[key].occupants or () if o.how == "device" and o.info.user == reservation.user
+        ]
+        # Where an open node is all that can be seen, data loaders look like the process that forked them.
+        parents = {o.info.pid for o in theirs} if host.driver.open_is_use else set()
+        computing.update(o.identity for o in theirs if o.parent not in parents)
+    for pid, start_ticks in computing:
+        if host.enforcing:
+            log.info("%s to process %d, as reservation %d asked", number.name, pid, reservation.id)
+            processes.send_signal(pid, start_ticks, number)
+        else:
+            text = f"Would send {number.name} to {reservation.user}'s process {pid}, as they asked."
+            host.timetable.tell("would_do", subject=reservation.uuid, text=text)
+
+
+def _announce(host: Host, sessions: Sessions, user: str, text: str) -> None:
+    if (account := host.accounts.named(user)) is None:
+        return
+    # Under --root, the machine's terminals are those of the user's processes on it.
+    pids = [o.info.pid for seen in host.seen.values() for o in seen.occupants or () if o.info.user == user]
+    pids += [session.pid for session in sessions.living() if session.user == user]
+    numbers = {process.terminal for process in map(processes.stat, pids) if process}
+    terminals = {Path(f"/dev/pts/{os.minor(number)}") for number in numbers if os.major(number) == PTY_MAJOR}
+    terminals.update(host.config.root.glob("dev/pts/[0-9]*"), host.config.root.glob("dev/tty[1-9]*"))
+    for terminal in terminals:
+        with contextlib.suppress(OSError):
+            if _is_theirs(terminal.stat(), account.uid):
+                _write(terminal, account.uid, f"\r\nlabctl: {plain(text)}\r\n")
+
+
+def _is_theirs(status: os.stat_result, uid: int) -> bool:
+    return stat.S_ISCHR(status.st_mode) and status.st_uid == uid
+
+
+def _write(terminal: Path, uid: int, line: str) -> None:
+    descriptor = os.open(terminal, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        if _is_theirs(os.fstat(descriptor), uid):
+            os.write(descriptor, line.encode())
+    finally:
+        os.close(descriptor)

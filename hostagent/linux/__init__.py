@@ -1,0 +1,1 @@
+"""Processes, accounts, clocks and events, from the kernel."""

@@ -1,0 +1,360 @@
+"""Takes a `labctl run` or `labctl shell` from its request to its devices."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from hostagent.linux import processes
+from hostagent.linux.accounts import Account
+from hostagent.linux.clock import Clock, uptime
+from hostagent.local import views
+from hostagent.local.socket import Caller, Refused, agent_error, field, forwarded_headers, unreachable
+from hostagent.rules import shares
+from hostagent.state.host import Host
+from hostagent.state.sessions import Sessions
+from hostagent.state.store import Session
+from hostagent.uplink.link import Link, Request, Result
+from labcore import local_protocol as messages
+from labcore.protocol import Reservation
+from labcore.text import plain
+from labcore.transport import Unreachable
+
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+BOOKS_ANEW = ("start", "end", "until", "hours", "for")
+SESSIONS_PER_USER = 1000
+QUIET_SECONDS = 0.5
+CHECK_SECONDS = 30  # A wait that holds no slot is in no schedule, so only asking shows that it was cancelled.
+RETRY_SECONDS = 5
+
+
+@dataclass
+class Waiter:
+    caller: Caller
+    account: Account
+    session: Session
+    ask: dict[str, Any]
+    headers: dict[str, str]
+    new: bool
+    wait: bool
+    since: float
+    booked: bool = False  # The caller has been told so.
+    said: str = ""
+    was_scheduled: bool = False
+    checked: float = 0.0
+
+
+class Runs:
+    def __init__(self, host: Host, link: Link, sessions: Sessions) -> None:
+        self._host, self._link, self._sessions = host, link, sessions
+        self._waiters: dict[str, Waiter] = {}
+        self._record_at = 0.0
+
+    def begin(self, caller: Caller, account: Account, request: dict[str, Any]) -> None:
+        ask, headers = field(request, "ask", dict, {}), forwarded_headers(request)
+        field(ask, "request", str, "")
+        options = field(request, "new", bool, False), field(request, "wait", bool, True)
+        session = self._session(caller, account, request)
+        if earlier := self._waiters.get(session.uuid):
+            earlier.caller.close()
+        caller.parked = True
+        waiter = Waiter(caller, account, session, ask, headers, *options, since=uptime(), checked=uptime())
+        self._waiters[session.uuid] = waiter
+        up_to_date = self._link.tried and uptime() < self._host.pass_at
+        if up_to_date and not (session.reservation_uuid or session.inside) and self._share(waiter) is None:
+            self._book(waiter)  # No need to look at the host first.
+        else:
+            self._host.wake()
+
+    def _session(self, caller: Caller, account: Account, request: dict[str, Any]) -> Session:
+        key, kind = field(request, "session", str), field(request, "kind", str, "run")
+        command = plain(field(request, "command", str, "")[: processes.LONGEST_COMMAND]) or kind
+        if not UUID.fullmatch(key) or kind not in ("run", "shell"):
+            raise Refused(400, "invalid", "A session needs a UUID, and its kind is run or shell.")
+        # The caller may have handed its connection on and exited, leaving its pid to somebody else.
+        process, uids = processes.stat(caller.pid), processes.uids(caller.pid)
+        in_time = process and Clock(offset=0).at_ticks(process.start_ticks) <= caller.connected
+        if not (process and in_time and uids and uids[1] == caller.uid):
+            raise Refused(
+                403, "forbidden", "The agent cannot see your process. Run this outside any container."
+            )
+        identity = (process.pid, process.start_ticks, self._host.boot_id)
+        if known := self._sessions.open.get(key):
+            if (known.pid, known.start_ticks, known.boot_id) != identity or known.user != account.name:
+                raise Refused(403, "forbidden", "That session is another process's. Choose a new UUID.")
+            known.command = command
+            return known
+        if sum(other.user == account.name for other in self._sessions.open.values()) >= SESSIONS_PER_USER:
+            message = f"You have {SESSIONS_PER_USER} commands running or waiting here. Let some finish first."
+            raise Refused(429, "too_many", message)
+        around = self._sessions.containing(process)
+        parent = around.uuid if around and around.user == account.name else ""
+        session = Session(key, account.name, kind, *identity, command=command, parent=parent)
+        self._sessions.add(session)
+        return session
+
+    def advance(self) -> None:
+        """In order of arrival, so that runs inside a reservation take their turns."""
+        promised: set[str] = set()
+        for key, waiter in list(self._waiters.items()):
+            try:
+                if waiter.caller.open and self._link.tried and key not in self._sessions.in_flight:
+                    self._advance(waiter, promised)
+            except Refused as refusal:
+                waiter.caller.refuse(refusal)
+                waiter.caller.parked = False
+            except Exception:  # It must not hold up those behind it at every pass.
+                self._waiters.pop(key).caller.refuse(agent_error())
+                raise
+            if not (waiter.caller.open and waiter.caller.parked):
+                del self._waiters[key]
+        self._record_shares()
+
+    def _advance(self, waiter: Waiter, promised: set[str]) -> None:
+        session = waiter.session
+        if session.devices:  # It is asking again after a lost connection.
+            if not all(self._holder(key) == session.user for key in session.devices):
+                raise Refused(
+                    409, "ended", f"Reservation {session.reservation_id} ended before the command began."
+                )
+            self._say_booked(waiter, session.reservation_id, inside=True)
+            self._start(waiter)
+        elif session.reservation_uuid and session.reservation_id:
+            self._say_booked(waiter, session.reservation_id, inside=False)
+            self._await_own(waiter)
+        elif share := self._share(waiter):
+            self._await_share(waiter, share, promised)
+        elif session.inside:
+            raise Refused(409, "ended", "Your reservation here ended while the command waited for its turn.")
+        else:
+            self._book(waiter)
+
+    def _holder(self, key: str) -> str:
+        reservation = self._current().get(key)
+        return reservation.user if reservation and self._host.granted(key) == reservation.uuid else ""
+
+    def _current(self) -> dict[str, Reservation]:
+        """A grant stands past its end until the server speaks, but no new command starts on it."""
+        return {key: p.due for key, p in self._host.positions.items() if p.due and p.due is p.current}
+
+    def _share(self, waiter: Waiter) -> shares.Share | None:
+        host, session, ask = self._host, waiter.session, waiter.ask
+        name = host.timetable.schedule.host
+        if (
+            waiter.new
+            or session.reservation_uuid
+            or any(ask.get(option) not in (None, "") for option in BOOKS_ANEW)
+        ):
+            return None
+        if str(ask.get("host") or name).lower() != name.lower() or ask.get("hosts") not in (None, 1):
+            return None
+        due = {
+            key: reservation
+            for key, reservation in self._current().items()
+            if reservation.user == session.user
+        }
+        around = list(self._sessions.around(session))
+        inner = {key: due[key] for key in self._sessions.devices(around[0]) if key in due} if around else {}
+        pool = inner or {
+            key: reservation for key, reservation in due.items() if reservation.origin == "reserve"
+        }
+        if not pool:
+            return None
+        others = (s for s in self._sessions.living() if s.exclusive and s not in around)
+        claimed = {key for other in others for key in other.devices}
+        candidates = [
+            shares.CandidateDevice(
+                seen.info,
+                host.timetable.name(seen.info),
+                pool[key].uuid,
+                granted=host.granted(key) == pool[key].uuid,
+                free=key not in claimed and seen.occupants == () and not seen.lingering,
+            )
+            for key, seen in host.seen.items()
+            if key in pool and not seen.reading.fault
+        ]
+        return shares.share(ask.get("request") or "", candidates, name)
+
+    def _await_share(self, waiter: Waiter, share: shares.Share, promised: set[str]) -> None:
+        host, session = self._host, waiter.session
+        reservation = host.timetable.reservation(share.among[0].reservation_uuid)
+        assert reservation is not None
+        names = ", ".join(candidate.name for candidate in share.among)
+        if share.count > len(share.among):
+            message = f"That asks for {share.count} devices, and your reservation here has only {names}."
+            raise Refused(409, "too_few", f"{message} Ask for fewer, or book separately with --new.")
+        if waiter.ask.get("signal"):
+            message = f"--signal is set when booking, and this would run inside reservation {reservation.id}."
+            raise Refused(
+                409, "inside", f"{message} Give it to `labctl reserve`, or book separately with --new."
+            )
+        picked = share.pick()
+        if picked and not (share.exclusive and promised.intersection(c.info.key for c in picked)):
+            reservation = host.timetable.reservation(picked[0].reservation_uuid) or reservation
+            session.reservation_uuid, session.reservation_id = reservation.uuid, reservation.id
+            session.devices, session.exclusive = tuple(c.info.key for c in picked), share.exclusive
+            host.store.save(host.memory)  # Before the answer, so that a restart cannot give them out twice.
+            self._say_booked(waiter, reservation.id, inside=True)
+            self._start(waiter)
+            return
+        if not waiter.wait and all(candidate.granted for candidate in share.among):
+            message = f"Reservation {reservation.id} has too few free devices: your other work is on them."
+            raise Refused(409, "busy", f"{message} Wait for it, or book separately with --new.")
+        promised.update(candidate.info.key for candidate in share.among)
+        self._say_booked(waiter, reservation.id, inside=True)
+        self._say(
+            waiter,
+            self._held_up(reservation) or f"Waiting for a free device in reservation {reservation.id}.",
+        )
+
+    def _await_own(self, waiter: Waiter) -> None:
+        host, session = self._host, waiter.session
+        reservation = host.timetable.reservation(session.reservation_uuid)
+        if reservation and reservation.ended:
+            raise _ended(reservation.id, reservation.end_reason)
+        if reservation and reservation.end <= host.clock.now():
+            self._say(
+                waiter, f"Reservation {reservation.id} is past its end. Waiting for the server's word on it."
+            )
+        elif reservation and views.is_granted(host, reservation):
+            self._start(waiter)
+        elif host.memory.stale:
+            self._say(waiter, "Waiting for an admin: this host refuses the schedule of a restored server.")
+        elif reservation:
+            waiter.was_scheduled = True
+            self._say(waiter, self._held_up(reservation))
+        else:
+            listed = any(entry.uuid == session.uuid for entry in host.timetable.schedule.sessions)
+            if waiter.was_scheduled or uptime() > waiter.checked + (CHECK_SECONDS if listed else 2):
+                self._check(waiter)
+
+    def _held_up(self, reservation: Reservation) -> str:
+        host = self._host
+        for key in reservation.devices if reservation.start <= host.clock.now() else ():
+            position = host.positions.get(key)
+            if key in host.waiting_for and position and reservation in (position.due, position.current):
+                return f"{host.names([key])} is waiting for {host.waiting_for[key]}."
+        return ""
+
+    def _say(self, waiter: Waiter, text: str) -> None:
+        if uptime() < waiter.since + QUIET_SECONDS:
+            self._host.wake_in(waiter.since + QUIET_SECONDS - uptime())
+        elif text and text != waiter.said:
+            waiter.said = text
+            waiter.caller.send(messages.Waiting(event="waiting", text=text))
+
+    def _say_booked(self, waiter: Waiter, number: int, *, inside: bool, answer: Any = None) -> None:
+        if not waiter.booked:
+            waiter.booked, waiter.session.inside = True, inside
+            waiter.caller.send(messages.Booked(event="booked", id=number, inside=inside, reservation=answer))
+
+    def _start(self, waiter: Waiter) -> None:
+        host, session = self._host, waiter.session
+        keys = self._sessions.devices(session)
+        reservation = host.timetable.reservation(host.granted(keys[0]))
+        wanted = views.environment(host, keys, waiter.account)
+        marks = {"LABCTL_RESERVATION": str(session.reservation_id), "LABCTL_SESSION": session.uuid}
+        enforcement, reason = host.enforcement()
+        session.started, waiter.caller.parked = True, False
+        waiter.caller.finish(
+            messages.Granted(
+                event="granted",
+                id=session.reservation_id,
+                end=reservation.end if reservation else 0,
+                end_text=reservation.end_text if reservation else "",
+                devices=views.devices(host, session.user, keys),
+                all_devices=views.devices(host, session.user),
+                env={**wanted.set, **marks},
+                unset=list(wanted.unset),
+                enforcement=enforcement,
+                enforcement_reason=reason,
+                simulated=host.driver.simulated,
+            )
+        )
+
+    def _post(self, session: Session, fields: dict[str, Any], headers: dict[str, str], then: Any) -> None:
+        def done(result: Result) -> None:
+            self._sessions.in_flight.discard(session.uuid)
+            then(result)
+
+        facts = ("uuid", "kind", "pid", "start_ticks", "boot_id", "command")
+        body = {**{name: getattr(session, name) for name in facts}, **fields}
+        self._sessions.in_flight.add(session.uuid)
+        request = Request("POST", "/api/v1/sessions/", body, done, {**headers, "Labctl-From-Agent": "1"})
+        self._link.call(session.user, request)
+
+    def _book(self, waiter: Waiter) -> None:
+        session = waiter.session
+
+        def answered(result: Result) -> None:
+            self._host.wake()
+            if isinstance(result, Unreachable):
+                waiter.caller.refuse(unreachable(result))
+            elif result.status in (200, 201) and isinstance(result.body, dict):
+                session.reservation_uuid, session.reservation_id = result.body["uuid"], result.body["id"]
+                session.recorded, waiter.checked = True, uptime()
+                self._say_booked(waiter, session.reservation_id, inside=False, answer=result.body)
+            else:
+                waiter.caller.refuse(_refusal(result.status, result.body))
+
+        if not waiter.ask.get("request"):
+            example = "tpu" if self._host.driver.kind == "tpu" else "gpu:1"
+            message = f"Say what to book, such as `labctl {session.kind} {example}`."
+            raise Refused(400, "no_request", f"{message} Without that it needs a reservation of yours here.")
+        if session.uuid not in self._sessions.in_flight:
+            self._post(session, {"ask": {**waiter.ask, "wait": waiter.wait}}, waiter.headers, answered)
+
+    def _check(self, waiter: Waiter) -> None:
+        number = waiter.session.reservation_id
+
+        def answered(result: Result) -> None:
+            waiter.checked = uptime()
+            if isinstance(result, Unreachable) or not isinstance(result.body, dict):
+                return
+            if result.status in (401, 403):
+                waiter.caller.refuse(_refusal(result.status, result.body))
+            elif result.status == 404 or result.body.get("uuid") not in (
+                None,
+                waiter.session.reservation_uuid,
+            ):
+                waiter.caller.refuse(_ended(number, "the server no longer knows it"))
+            elif result.body.get("state") == "ended":
+                waiter.caller.refuse(_ended(number, result.body.get("end_reason")))
+
+        waiter.checked, waiter.was_scheduled = math.inf, False
+        self._link.call(
+            waiter.session.user, Request("GET", f"/api/v1/reservations/{number}/", None, answered)
+        )
+
+    def _record_shares(self) -> None:
+        """A run inside a reservation starts without the server, which hears of it when it can."""
+        if not self._link.online or uptime() < self._record_at:
+            return
+        for session in self._sessions.open.values():
+            if session.devices and not session.recorded and session.uuid not in self._sessions.in_flight:
+                self._record(session)
+
+    def _record(self, session: Session) -> None:
+        def answered(result: Result) -> None:
+            if isinstance(result, Unreachable) or result.status >= 500 or result.status == 429:
+                self._record_at = uptime() + RETRY_SECONDS
+            else:
+                session.recorded = True  # A refusal is final too.
+            self._host.wake(urgent=False)
+
+        self._post(
+            session, {"reservation": session.reservation_uuid, "devices": list(session.devices)}, {}, answered
+        )
+
+
+def _ended(number: int, reason: object) -> Refused:
+    return Refused(409, "ended", f"Reservation {number} ended before the command began ({reason}).")
+
+
+def _refusal(status: int, body: object) -> Refused:
+    details = {k: v for k, v in body.items() if k != "status"} if isinstance(body, dict) else {}
+    code, message = (
+        details.pop("code", "server_error"),
+        details.pop("message", f"The server answered {status}."),
+    )
+    return Refused(status, code, message, **{**details, "retry": status in (429, 502, 503, 504)})

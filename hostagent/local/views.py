@@ -1,0 +1,75 @@
+"""The host's state as one local user may see it."""
+
+from collections.abc import Collection
+from typing import Any, cast
+
+from hostagent.drivers.base import Environment
+from hostagent.linux.accounts import Account
+from hostagent.rules.observation import SeenDevice
+from hostagent.state.host import Host
+from labcore import local_protocol as messages
+from labcore.protocol import ProcessInfo, Reservation
+
+
+def environment(host: Host, keys: Collection[str], account: Account | None) -> Environment:
+    return host.driver.environment([seen.info for key, seen in host.seen.items() if key in keys], account)
+
+
+def held_by(host: Host, user: str) -> dict[str, Reservation]:
+    """The devices that are granted to a user's `reserve`s. Those of a `run` or `shell` are that session's."""
+    reservations = {key: host.timetable.reservation(host.granted(key)) for key in host.seen}
+    return {key: b for key, b in reservations.items() if b and b.user == user and b.origin == "reserve"}
+
+
+def is_granted(host: Host, reservation: Reservation) -> bool:
+    return not reservation.ended and all(host.granted(key) == reservation.uuid for key in reservation.devices)
+
+
+def devices(host: Host, user: str, keys: Collection[str] | None = None) -> list[messages.Device]:
+    return [_device(host, seen, user) for key, seen in host.seen.items() if keys is None or key in keys]
+
+
+def _device(host: Host, seen: SeenDevice, user: str) -> messages.Device:
+    info, running = seen.info, seen.processes
+    last_grant, quarantine = host.memory.last_grants.get(seen.key), host.memory.quarantines.get(seen.key)
+    return {
+        "key": info.key,
+        "name": host.timetable.name(info),
+        "kind": info.kind,
+        "model": info.model,
+        "index": info.index,
+        "nodes": list(info.nodes),
+        "pci": info.pci,
+        "holder": last_grant.user if last_grant and last_grant.until is None else "",
+        "waiting_for": host.waiting_for.get(seen.key, ""),
+        "processes": None if running is None else [_process(process, user) for process in running],
+        "compute_mode": seen.reading.compute_mode,
+        "fault": seen.reading.fault,
+        "quarantine": quarantine.reason if quarantine else "",
+        "unmanaged": info.unmanaged,
+    }
+
+
+def _process(process: ProcessInfo, user: str) -> messages.Process:
+    shown: dict[str, Any] = dict(vars(process))
+    if not user or process.user != user:
+        shown["command"] = process.command.partition(" ")[0].rpartition("/")[2]
+    return cast(messages.Process, shown)
+
+
+def reservation(host: Host, reservation: Reservation, account: Account) -> messages.Reservation:
+    wanted = environment(host, reservation.devices, account)
+    return {
+        "uuid": reservation.uuid,
+        "id": reservation.id,
+        "origin": reservation.origin,
+        "start": reservation.start,
+        "end": reservation.end,
+        "end_text": reservation.end_text,
+        "due": reservation.start <= host.clock.now(),
+        "granted": is_granted(host, reservation),
+        "devices": devices(host, account.name, reservation.devices),
+        "peers": [{"name": p.name, "address": p.address, "devices": p.devices} for p in reservation.peers],
+        "env": dict(wanted.set),
+        "unset": list(wanted.unset),
+    }

@@ -1,0 +1,1 @@
+"""Finds what is on each device, and whose it is."""

@@ -1,0 +1,88 @@
+"""What the agent sees on its host at one moment: the input of `plan`."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hostagent.drivers.base import Reading
+from hostagent.gates.base import Access
+from labcore.protocol import DeviceInfo, ProcessInfo
+
+
+@dataclass(frozen=True)
+class Occupant:
+    """A process that counts as using a device."""
+
+    info: ProcessInfo
+    start_ticks: int
+    uid: int | None  # Its owner's, which for root or a container is not its own. None is nobody's.
+    # It is on the device; it has the runtime's lock; it keeps memory unlisted; or it is a `run`'s command.
+    how: Literal["device", "lock", "hidden", "command"] = "device"
+    session: str = ""  # The session that it began in, if that is known.
+    reservation_id: int = 0  # That session's reservation.
+    parent: int = 0
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.info.pid, self.start_ticks
+
+
+@dataclass(frozen=True)
+class GrantRecord:
+    """A device's latest grant. `since` reaches back over one user's back-to-back reservations."""
+
+    reservation_uuid: str
+    user: str
+    since: float
+    until: float | None = None  # When it was withdrawn.
+
+    def covers(self, moment: float) -> bool:
+        return self.since <= moment and (self.until is None or moment < self.until)
+
+
+@dataclass(frozen=True)
+class SeenDevice:
+    info: DeviceInfo
+    access: Access | None  # None is a gate that somebody else has changed.
+    occupants: tuple[Occupant, ...] | None = ()  # Without residents. None is unknown.
+    residents: tuple[ProcessInfo, ...] = ()
+    reading: Reading = field(default_factory=Reading)
+    lingering: bool = False  # No work is listed, yet its memory is well above the idle level.
+    last_grant: GrantRecord | None = None
+    quarantined: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.info.key
+
+    @property
+    def processes(self) -> tuple[ProcessInfo, ...] | None:
+        """What is on the device, residents included. None is unknown."""
+        if self.occupants is None:
+            return None
+        return (*(o.info for o in self.occupants if o.how != "command"), *self.residents)
+
+    @property
+    def grant(self) -> GrantRecord | None:
+        return self.last_grant if self.last_grant and self.last_grant.until is None else None
+
+
+@dataclass(frozen=True)
+class Observation:
+    devices: tuple[SeenDevice, ...]
+    uids: Mapping[str, int]  # By Unix name. A name whose look-up failed is missing.
+    # The server has vouched for the schedule since the agent started, and has not gone back in time.
+    confirmed: bool = True
+    overdue_starts: Container[
+        str
+    ] = ()  # Reservations that began, and then waited in vain for the server's word.
+    done: Container[str] = ()  # See `cleared_mark` and `order_mark`.
+    open_unbooked: bool = False
+
+
+def cleared_mark(reservation_uuid: str, device: str) -> str:
+    return f"cleared {reservation_uuid} {device}"
+
+
+def order_mark(order: str) -> str:
+    return f"order {order}"

@@ -1,0 +1,318 @@
+"""The agent's rules, as a pure function: (schedule, observation, now) -> steps.
+
+A hand-over takes several plans, with a new observation for each. That is what makes it safe: a grant needs
+an observation in which the gate is already shut and the device is clear, and an agent that is killed half way
+finds its place again by looking.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hostagent.gates.base import LOCKED, OPEN, Access
+from hostagent.rules.observation import Observation, Occupant, SeenDevice, cleared_mark, order_mark
+from labcore.protocol import Order, Reservation, Schedule
+
+NEVER_STARTED = ("cancelled", "unavailable")
+
+
+@dataclass(frozen=True)
+class SetGate:
+    """Set the gate, to shut it, to repair it, or to open an unbooked device. It lets no new holder in."""
+
+    key: str
+    access: Access
+
+
+@dataclass(frozen=True)
+class EndGrant:
+    """The device's grant is over."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class End:
+    key: str
+    occupants: tuple[Occupant, ...]
+    cause: Literal["ended", "due", "order"]
+    subject: str  # The reservation that ended, the reservation that is due, or the order.
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """An ended reservation has left nothing on this device."""
+
+    key: str
+    reservation_uuid: str
+
+
+@dataclass(frozen=True)
+class Grant:
+    key: str
+    reservation: Reservation
+    uid: int
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a reservation that is due has no grant."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Drain:
+    """The device is wanted clear, and only its memory says that it is not."""
+
+    key: str
+
+
+Step = SetGate | EndGrant | End | Cleared | Grant | Wait | Drain
+
+
+def plan(schedule: Schedule, observation: Observation, now: float) -> list[Step]:
+    return [
+        step
+        for device in observation.devices
+        for step in DevicePosition(schedule, observation, device, now).steps()
+    ]
+
+
+def open_orders(schedule: Schedule, observation: Observation, now: float) -> list[Order]:
+    if not observation.confirmed:
+        return []
+    return [o for o in schedule.orders if now < o.expires and order_mark(o.uuid) not in observation.done]
+
+
+class DevicePosition:
+    """Where one device stands."""
+
+    def __init__(self, schedule: Schedule, observation: Observation, device: SeenDevice, now: float) -> None:
+        self.schedule, self.observation, self.device, self.now = schedule, observation, device, now
+        self.occupants = device.occupants or ()
+        self.admitted = device.access.uid if device.access else None
+        here = [reservation for reservation in schedule.reservations if device.key in reservation.devices]
+        self.begun = sorted((b for b in here if not b.ended and b.start <= now), key=lambda b: b.start)
+        self.ended = [b for b in here if b.ended and cleared_mark(b.uuid, device.key) not in observation.done]
+        self.departed = [reservation for reservation in self.ended if self._ran(reservation)]
+
+        # The reservation whose time it is, and one past its end that the server may have extended.
+        self.current = next((b for b in reversed(self.begun) if now < b.end), None)
+        self.incumbent = None
+        if not self._is_granted(self.current):
+            self.incumbent = next(
+                (b for b in reversed(self.begun) if b is not self.current and self._has_device(b)), None
+            )
+        self.may_evict = self._may_evict()
+        self.due = self.current if self.may_evict or not self.incumbent else self.incumbent
+        self.uid = self._uid(self.due)
+        self.granted = self._is_granted(self.due)
+
+    def steps(self) -> Iterator[Step]:
+        key, confirmed = self.device.key, self.observation.confirmed
+        if self.device.info.unmanaged:
+            yield from self._let_go()
+            return
+        target = self._gate_target()
+        if target is not None and target != self.device.access:
+            yield SetGate(key, target)
+        if self.device.grant and confirmed and self._loses_grant(target):
+            yield EndGrant(key)
+
+        endings = list(self._endings())
+        if confirmed:
+            yield from endings
+            yield from (
+                Cleared(key, reservation.uuid) for reservation in self.ended if self._is_cleared(reservation)
+            )
+
+        wanted = bool(self.departed) or (self.due is not None and not self.granted)
+        ordered = any(order.action == "clear" for order in self._orders())
+        if confirmed and (wanted or ordered) and self._memory_blocks():
+            yield Drain(key)
+
+        if self.current and self.due is not self.current:
+            yield Wait(key, "the server to confirm that the reservation before has ended")
+        if self.due and not self.granted:
+            if reason := self._obstacle(self.due, endings):
+                yield Wait(key, reason)
+            elif self.uid is not None:
+                yield Grant(key, self.due, self.uid)
+
+    def ordered_gone(self, order: Order) -> tuple[Occupant, ...]:
+        """An order is aimed at what was there when it was given, so it spares whoever came later."""
+        later = {
+            self._uid(reservation) for reservation in self.begun if reservation.start >= order.issued
+        } - {None}
+        aimed = [o for o in self.occupants if o.info.started < order.issued and o.uid not in later]
+        if order.action == "cleanup":
+            uid = self.observation.uids.get(order.user)
+            return tuple(o for o in aimed if uid is not None and o.uid == uid)
+        return tuple(aimed) if order.action == "clear" else ()
+
+    def leftovers(self) -> list[Occupant]:
+        return [occupant for reservation in self.departed for occupant in self._left_by(reservation)]
+
+    def unbooked(self) -> tuple[Occupant, ...]:
+        excused = {o.identity for o in self.occupants if o.how == "command"}
+        excused |= {o.identity for o in self.leftovers()}
+        holder = self.due.user if self.due else None
+        return tuple(
+            o
+            for o in self.occupants
+            if o.identity not in excused and (o.uid is None or (o.uid != self.uid and o.info.user != holder))
+        )
+
+    def _let_go(self) -> Iterator[Step]:
+        """Nobody can book an unmanaged device, so a lock from before would shut everybody out for good."""
+        if self.observation.confirmed and not self.begun:
+            if self.device.access not in (None, OPEN):
+                yield SetGate(self.device.key, OPEN)
+            if self.device.grant:
+                yield EndGrant(self.device.key)
+
+    def _uid(self, reservation: Reservation | None) -> int | None:
+        return self.observation.uids.get(reservation.user) if reservation else None
+
+    def _orders(self) -> list[Order]:
+        orders = open_orders(self.schedule, self.observation, self.now)
+        return [order for order in orders if self.device.key in order.devices]
+
+    def _ran(self, reservation: Reservation) -> bool:
+        if self.device.last_grant and self.device.last_grant.reservation_uuid == reservation.uuid:
+            return True
+        return reservation.start < reservation.end and reservation.end_reason not in NEVER_STARTED
+
+    def _is_granted(self, reservation: Reservation | None) -> bool:
+        """The record counts unless the gate contradicts it. A node reset to 0666 does not."""
+        grant, access = self.device.grant, self.device.access
+        if not reservation or not grant or grant.reservation_uuid != reservation.uuid:
+            return False
+        uid = self._uid(reservation)
+        return access in (None, OPEN) or uid is None or self.admitted == uid
+
+    def _has_device(self, reservation: Reservation) -> bool:
+        if self.device.grant and self.device.grant.reservation_uuid:
+            return self._is_granted(reservation)
+        return self.admitted is not None and self.admitted == self._uid(reservation)
+
+    def _may_evict(self) -> bool:
+        """Whether the current reservation is sure enough to take the device from somebody."""
+        current, incumbent = self.current, self.incumbent
+        if current is None:
+            return False
+        if incumbent and incumbent.user == current.user:
+            return "run" not in (incumbent.origin, current.origin)
+        # A schedule made before the start may have been changed at the last moment.
+        heard = current.start <= self.schedule.now and not incumbent
+        return heard or current.uuid in self.observation.overdue_starts
+
+    def _continues(self) -> bool:
+        """The holder goes on from one reservation into the next, with no hand-over."""
+        grant = self.device.grant
+        if not (self.due and grant and grant.user == self.due.user and self.admitted == self.uid):
+            return False
+        before = [b for b in (*self.departed, self.incumbent) if b]
+        return bool(before) and all(b.user == grant.user and b.origin != "run" for b in (*before, self.due))
+
+    def _gate_target(self) -> Access | None:
+        """None leaves the gate as it is."""
+        if not self.observation.confirmed:
+            return self._unconfirmed_gate_target()
+        if self.due and self.due.user and self.uid is None:
+            leaving = self.admitted is not None and self.admitted in map(self._uid, self.departed)
+            return LOCKED if leaving else None
+        if self.uid is not None and (self.granted or self.admitted == self.uid):
+            return Access(self.uid)
+        spoken_for = self.due or self.departed or self.device.quarantined
+        return OPEN if self.observation.open_unbooked and not spoken_for else LOCKED
+
+    def _unconfirmed_gate_target(self) -> Access | None:
+        """A newer schedule may have set the gate. So it is only mended, and only if it shuts nobody out."""
+        if self.device.access not in (None, OPEN):
+            return None
+        if self.device.grant:
+            uid = self.observation.uids.get(self.device.grant.user)
+            if uid is None:
+                return None
+            return Access(uid) if all(o.uid == uid for o in self.occupants) else LOCKED
+        never_heard = not self.schedule.epoch
+        return None if never_heard or (self.observation.open_unbooked and not self.due) else LOCKED
+
+    def _loses_grant(self, target: Access | None) -> bool:
+        if self.granted or target is None:
+            return False
+        # Between one user's reservations the gate stays as it is, and the next grant replaces this one.
+        return target.uid is None or not self._continues()
+
+    def _endings(self) -> Iterator[End]:
+        """The three causes. A process is ended for the first that applies."""
+        causes: list[tuple[Literal["ended", "due", "order"], str, Sequence[Occupant]]]
+        causes = [("ended", reservation.uuid, self._left_by(reservation)) for reservation in self.departed]
+        if self.due and self.due is self.current and self.may_evict and self.uid is not None:
+            others = [o for o in self.occupants if o.uid is not None and o.uid != self.uid]
+            causes.append(("due", self.due.uuid, others))
+        causes += [("order", order.uuid, self.ordered_gone(order)) for order in self._orders()]
+        taken: set[tuple[int, int]] = set()
+        for cause, subject, occupants in causes:
+            if fresh := tuple(o for o in occupants if o.identity not in taken):
+                taken.update(o.identity for o in fresh)
+                yield End(self.device.key, fresh, cause, subject)
+
+    def _left_by(self, ended: Reservation) -> list[Occupant]:
+        uid = self._uid(ended)
+        return [o for o in self.occupants if uid is not None and o.uid == uid and not self._spared(o, ended)]
+
+    def _spared(self, occupant: Occupant, ended: Reservation) -> bool:
+        """Whether a process of the user whose reservation ended has some other right to be there."""
+        own = occupant.reservation_id == ended.id
+        if ended.origin == "run" and not own and occupant.info.started < ended.start:
+            return True  # It was there before the run, so it is no leftover of the run.
+        due = self.due
+        if due is None or self.uid != occupant.uid:
+            return False
+        if self.granted or occupant.reservation_id == due.id or due.start < ended.start:
+            return True
+        if own and ended.origin == "run":
+            return False
+        return due.origin != "run" or (not own and occupant.info.started >= ended.end)
+
+    def _memory_blocks(self) -> bool:
+        if not self.device.lingering or self._continues():
+            return False
+        doomed = {o.identity for end in self._endings() for o in end.occupants}
+        return not any(o.uid == self.uid and o.identity not in doomed for o in self.occupants)
+
+    def _is_cleared(self, reservation: Reservation) -> bool:
+        if reservation not in self.departed or self._continues():
+            return True
+        if self.granted and self._uid(reservation) == self.uid:
+            return True
+        # While its user can still open the device, an empty device proves nothing.
+        shut_out = self.device.access == LOCKED or (self.admitted is not None and self.admitted == self.uid)
+        shut_out |= self.device.access is None and bool(self.device.reading.fault)  # Its node is gone.
+        known = self.device.occupants is not None
+        return shut_out and known and not self._left_by(reservation) and not self._memory_blocks()
+
+    def _obstacle(self, due: Reservation, endings: list[End]) -> str:
+        if self.uid is None:
+            if due.user:
+                return f"a Unix account named {due.user} on this host"
+            return "an admin to give this account a Unix name"
+        if self._continues():
+            return ""
+        if self.device.reading.fault:
+            return f"the device to recover: {self.device.reading.fault.rstrip('.')}"
+        if self.device.access not in (LOCKED, Access(self.uid)):
+            confirmed = self.observation.confirmed
+            return "the device to be locked" if confirmed else "the server to confirm this host's schedule"
+        if self.device.occupants is None:
+            return "the driver to say who is using the device"
+        leaving = [o for end in endings if end.cause != "order" for o in end.occupants]
+        for occupant in (*leaving, *(o for o in self.occupants if o.uid != self.uid)):
+            if occupant.uid is None:
+                return f"an admin to end process {occupant.info.pid}, which belongs to no user"
+            return f"{occupant.info.user}'s process {occupant.info.pid} to end"
+        return "the device's memory to be freed" if self._memory_blocks() else ""

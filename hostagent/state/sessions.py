@@ -1,0 +1,176 @@
+"""Watches each `labctl run` and `labctl shell` until its process is seen to be gone."""
+
+import os
+import select
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hostagent.linux import processes
+from hostagent.linux.clock import uptime
+from hostagent.linux.processes import Stat
+from hostagent.rules.observation import Occupant
+from hostagent.state.host import Host
+from hostagent.state.store import Session
+
+TELL_AGAIN_SECONDS = 5
+
+
+class Sessions:
+    def __init__(self, host: Host) -> None:
+        self._host, self.open = host, host.memory.sessions
+        self.in_flight: set[str] = set()  # A call to the server may be about to give these a reservation.
+        self._watched: dict[int, Session] = {}  # By pidfd.
+        self._exits: dict[str, int | None] = {}  # Wait statuses, where the kernel gave one.
+        self._closed: dict[str, tuple[float, str, str]] = {}
+        for session in list(self.open.values()):
+            self.add(session)
+
+    def add(self, session: Session) -> None:
+        same_boot = session.boot_id == self._host.boot_id
+        pidfd = processes.open_pidfd(session.pid, session.start_ticks) if same_boot else None
+        self.open[session.uuid] = session
+        if pidfd is None:
+            self._exits[session.uuid] = None
+            return
+        self._watched[pidfd] = session
+        self._host.poller.add(pidfd, self.note_exits)
+
+    def note_exits(self) -> bool:
+        """Whether any process has gone whose session is not closed yet."""
+        poll = select.poll()
+        for pidfd in self._watched:
+            poll.register(pidfd, select.POLLIN)
+        for pidfd, _ in poll.poll(0):
+            session = self._watched.pop(pidfd)
+            self._exits[session.uuid] = processes.exit_status(session.pid, session.start_ticks, pidfd)
+            self._host.poller.remove(pidfd)
+            os.close(pidfd)
+            self._host.wake()
+        return bool(self._exits)
+
+    def living(self) -> list[Session]:
+        return [session for session in self.open.values() if session.uuid not in self._exits]
+
+    def pids(self) -> list[int]:
+        return [session.pid for session in self.living() if session.started]
+
+    def containing(self, process: Stat) -> Session | None:
+        """The session that a process began in: by its ancestors, or else by its environment."""
+        if not self.open:
+            return None
+        leaders = {(session.pid, session.start_ticks): session for session in self.living()}
+        lineage = (leaders.get((p.pid, p.start_ticks)) for p in (process, *processes.ancestors(process)))
+        return next(filter(None, lineage), None) or self.open.get(processes.session_marks(process.pid)[0])
+
+    def around(self, session: Session) -> Iterator[Session]:
+        """The sessions that it is nested in, from the inside out."""
+        for _ in self.open:
+            if (parent := self.open.get(session.parent)) is None:
+                return
+            yield (session := parent)
+
+    def devices(self, session: Session) -> tuple[str, ...]:
+        reservation = self._host.timetable.reservation(session.reservation_uuid)
+        return session.devices or (reservation.devices if reservation else ())
+
+    def overdue_commands(self) -> dict[str, list[tuple[int, int]]]:
+        """A reservation made by `run` takes its command with it, on a device or not: a launcher would only
+        start its workers again."""
+        found = defaultdict(list)
+        for session in self.living():
+            reservation = self._host.timetable.reservation(session.reservation_uuid)
+            if (
+                reservation
+                and reservation.ended
+                and session.kind == "run"
+                and session.started
+                and not session.devices
+            ):
+                for key in reservation.devices:
+                    found[key].append((session.pid, session.start_ticks))
+        return found
+
+    def adopt(self) -> None:
+        """Take on the sessions that the server knows of, so that losing the state file loses none."""
+        host, listed = self._host, self._host.timetable.schedule.sessions
+        uuids = {entry.uuid for entry in listed}
+        self._closed = {key: v for key, v in self._closed.items() if key in uuids or uptime() < v[0] + 60}
+        for entry in listed:
+            if closed := self._closed.get(entry.uuid):
+                pending = any(event.subject == entry.uuid for event in host.memory.events)
+                if not pending and uptime() > closed[0] + TELL_AGAIN_SECONDS:
+                    self._tell(entry.uuid, *closed[1:])
+                continue
+            if entry.uuid not in self.open:
+                identity = (entry.pid, entry.start_ticks, entry.boot_id)
+                self.add(
+                    Session(entry.uuid, entry.user, entry.kind, *identity, exclusive=bool(entry.devices))
+                )
+                self.open[entry.uuid].devices = entry.devices
+                self.open[entry.uuid].started = bool(entry.devices)
+            session, reservation = self.open[entry.uuid], host.timetable.reservation(entry.reservation_uuid)
+            session.reservation_uuid, session.recorded = entry.reservation_uuid, True
+            session.reservation_id = reservation.id if reservation else session.reservation_id
+            if reservation and reservation.ended and not session.started:
+                session.started = processes.session_marks(session.pid)[0] == session.uuid
+
+    def close_finished(self) -> None:
+        for key, status in list(self._exits.items()):
+            session = self.open[key]
+            if key in self.in_flight or (session.kind == "shell" and self._still_at_work(session)):
+                continue
+            del self._exits[key], self.open[key]
+            # One whose booking call was never answered comes back through `adopt`, if it was booked at all.
+            if session.recorded:
+                self._tell(key, *self._outcome(session, status))
+
+    def _tell(self, key: str, outcome: str, text: str) -> None:
+        self._closed[key] = (uptime(), outcome, text)
+        self._host.timetable.tell("session_ended", subject=key, outcome=outcome, text=text)
+
+    def _occupants(self, session: Session) -> list[Occupant]:
+        seen = (self._host.seen.get(key) for key in self.devices(session) if self._holds(session, key))
+        return [o for device in seen if device for o in device.occupants or () if o.info.user == session.user]
+
+    def _holds(self, session: Session, key: str) -> bool:
+        last_grant = self._host.memory.last_grants.get(key)
+        if session.devices or not last_grant or last_grant.until is not None:
+            return bool(session.devices)
+        # A holder who was read from the gate has no reservation on record until the device is granted again.
+        return last_grant.reservation_uuid == session.reservation_uuid or (
+            not last_grant.reservation_uuid and last_grant.user == session.user
+        )
+
+    def _still_at_work(self, session: Session) -> bool:
+        host = self._host
+        if session.devices or not session.reservation_uuid or session.boot_id != host.boot_id:
+            return False
+        if not host.timetable.heard:  # The saved schedule may not say where its work is.
+            return True
+        reservation = host.timetable.reservation(session.reservation_uuid)
+        if reservation is None or reservation.ended or reservation.start > host.clock.now():
+            return False
+        if any(other.parent == session.uuid for other in self.living()):
+            return True
+        held = [host.seen.get(key) for key in reservation.devices if self._holds(session, key)]
+        return any(not seen or seen.occupants is None for seen in held) or bool(self._occupants(session))
+
+    def _outcome(self, session: Session, status: int | None) -> tuple[str, str]:
+        if session.boot_id != self._host.boot_id:
+            return "crashed", "The host rebooted."
+        if session.kind == "shell":  # A shell's status is only that of the last thing typed.
+            return "finished", ""
+        left = {
+            o.identity
+            for o in self._occupants(session)
+            if o.session == session.uuid
+            or (not o.session and not session.devices and o.start_ticks >= session.start_ticks)
+        }
+        left.discard((session.pid, session.start_ticks))
+        causes = []
+        if status and (session.started or not session.command):  # An adopted one's start was not seen.
+            code = os.waitstatus_to_exitcode(status)
+            causes.append(f"exited with status {code}" if code > 0 else f"was killed by signal {-code}")
+        if left:
+            causes.append(f"left {len(left)} process{'es' if len(left) > 1 else ''} on its devices")
+        return ("crashed", f"The command {' and '.join(causes)}.") if causes else ("finished", "")

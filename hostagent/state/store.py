@@ -1,0 +1,121 @@
+"""What the agent remembers across a restart.
+
+The file may be missing or out of date, as after a full disk, so nothing in it is ever the reason for a signal
+or a revoke. It keeps booked starts on time while the server is down, and saves repeating things.
+"""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hostagent.gates import acl
+from hostagent.rules.observation import GrantRecord
+from labcore.protocol import Event, Origin, Schedule, decode, json_fields
+
+STATE_FOLDER = "var/lib/labctl"
+MOST_EVENTS = 500
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Session:
+    uuid: str
+    user: str
+    kind: Origin
+    pid: int
+    start_ticks: int
+    boot_id: str
+    command: str = ""
+    reservation_uuid: str = ""  # Empty until it has one.
+    reservation_id: int = 0
+    devices: tuple[str, ...] = ()  # Its share of a reservation that it did not book.
+    inside: bool = False  # It has waited for such a share, so it never books.
+    exclusive: bool = False  # No other `run` is given these devices.
+    parent: str = ""  # The session that it was started in.
+    recorded: bool = False  # The server knows of it.
+    started: bool = False  # It has been given its devices.
+
+
+@dataclass(frozen=True)
+class Quarantine:
+    reason: str
+    since: float
+    survivors: tuple[int, ...] = ()  # Pids that outlived SIGKILL.
+
+
+@dataclass
+class Memory:
+    boot_id: str = ""
+    mode: str = ""
+    clock_offset: float | None = None
+    clock_skew: float = 0.0
+    schedule: Schedule = field(default_factory=lambda: Schedule(host="", epoch="", revision=0, now=0))
+    stale: bool = False  # The server has offered a schedule older than this one.
+    last_grants: dict[str, GrantRecord] = field(default_factory=dict)
+    idle_mb: dict[str, int] = field(default_factory=dict)
+    quarantines: dict[str, Quarantine] = field(default_factory=dict)
+    sessions: dict[str, Session] = field(default_factory=dict)
+    events: tuple[Event, ...] = ()  # Those that the server has not answered yet.
+    done: dict[str, float] = field(default_factory=dict)  # "VERB SUBJECT ..." to when it was done.
+    problems_since: dict[str, float] = field(default_factory=dict)
+
+    def add_event(self, event: Event) -> None:
+        self.events = (*self.events[-MOST_EVENTS + 1 :], event)
+
+
+def as_json(message: object) -> str:
+    """Several times faster than `protocol.encode`, which copies every value."""
+    return json.dumps(message, default=json_fields, separators=(",", ":"))
+
+
+def write_whole(path: Path, text: str, *, readers: Sequence[int] | None = ()) -> None:
+    """`readers` are uids, or None for everybody. Each sees the old file or the new one."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        draft.unlink(missing_ok=True)
+        with os.fdopen(
+            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8"
+        ) as file:
+            file.write(text)
+            if readers is None:
+                os.fchmod(file.fileno(), 0o644)
+            elif set(readers) - {os.geteuid()}:
+                acl.let_read(file.fileno(), readers)
+        draft.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.path = root / STATE_FOLDER / "state.json"
+        self.trouble = ""
+        self._saved = ""
+
+    def load(self) -> Memory:
+        try:
+            return decode(Memory, json.loads(self.path.read_bytes()))
+        except FileNotFoundError:
+            return Memory()
+        except (OSError, ValueError) as error:
+            log.warning("Starting afresh, since %s cannot be read: %s", self.path, error)
+            return Memory()
+
+    def save(self, memory: Memory) -> None:
+        text = as_json(memory)
+        if text == self._saved and not self.trouble:
+            return
+        try:
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            write_whole(self.path, text)
+        except OSError as error:
+            self.trouble = f"The agent cannot write {self.path}: {error.strerror}."
+        else:
+            self._saved, self.trouble = text, ""

@@ -1,1 +1,0 @@
-"""The files that libtpu shares between users: its lockfile and its log folder."""

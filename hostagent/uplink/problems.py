@@ -1,0 +1,124 @@
+"""The host's lasting problems. Each becomes one incident, open for as long as it is reported."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from hostagent.rules.observation import Occupant
+from hostagent.state.host import Host
+from labcore.protocol import Problem
+
+UNBOOKED_SECONDS = 2  # A program that only looks at a device is gone by then.
+
+
+def unbooked(host: Host, key: str) -> tuple[Occupant, ...]:
+    position = host.positions[key]
+    return () if position.device.info.unmanaged else position.unbooked()
+
+
+def lasting(host: Host, others: Iterable[Problem]) -> tuple[Problem, ...]:
+    """`others` come from the other parts of the agent. Every problem keeps the time it was first seen."""
+    now = host.clock.now()
+    if not host.resetting:
+        host.driver_problems = host.driver.problems(now)
+    found = [*others, *host.driver_problems]
+    found += [*_failed(host, found, now), *_stuck(host), *_unbooked(host, found, now), *_own(host, now)]
+    known = host.memory.problems_since
+    host.memory.problems_since = since = {p.cause: known.get(p.cause, p.since) for p in found}
+    ripe = []
+    for problem in found:
+        young = problem.kind == "unbooked_use" and now < since[problem.cause] + UNBOOKED_SECONDS
+        if not young:
+            ripe.append(dataclasses.replace(problem, since=since[problem.cause]))
+    return tuple(ripe)
+
+
+def _failed(host: Host, reported: list[Problem], now: float) -> Iterator[Problem]:
+    explained = {key for problem in reported if problem.kind == "failed_device" for key in problem.devices}
+    for key, seen in host.seen.items():
+        if (fault := seen.reading.fault) and key not in explained:
+            name = host.names([key])
+            full_name = f"{host.timetable.schedule.host}/{name}"
+            yield Problem(
+                f"failed_device:{key}",
+                "failed_device",
+                f"{name} has failed: {fault.rstrip('.')}.",
+                now,
+                (key,),
+                done="Took it out of booking. Work on it was left alone.",
+                todo=f"Check `dmesg`. Then `labctl admin reset {full_name}`, reboot, or retire it.",
+            )
+
+
+def _stuck(host: Host) -> Iterator[Problem]:
+    for key, quarantine in host.memory.quarantines.items():
+        if seen := host.seen.get(key):
+            name, last_grant = host.names([key]), host.memory.last_grants.get(key)
+            full_name = f"{host.timetable.schedule.host}/{name}"
+            survivors = tuple(o.info for o in seen.occupants or () if o.info.pid in quarantine.survivors)
+            remedy = f"`labctl admin reset {full_name}`, or if the memory is only miscounted, "
+            remedy += f"`labctl admin lift {full_name}`."
+            yield Problem(
+                f"stuck_device:{key}",
+                "stuck_device",
+                f"{name} would not clear: {quarantine.reason}.",
+                quarantine.since,
+                (key,),
+                survivors,
+                user=survivors[0].user if survivors else last_grant.user if last_grant else "",
+                done="Quarantined it. It returns by itself once it is clear.",
+                todo="The process is stuck in the kernel. Reboot the host." if survivors else remedy,
+            )
+
+
+def _unbooked(host: Host, reported: list[Problem], now: float) -> Iterator[Problem]:
+    named = {process.pid for problem in reported for process in problem.processes}
+    by_user: dict[str, dict[str, list[Occupant]]] = defaultdict(lambda: defaultdict(list))
+    for key, position in host.positions.items():
+        if position.due or host.config.unbooked == "locked":
+            for occupant in unbooked(host, key):
+                if occupant.how != "lock" and occupant.info.pid not in named:
+                    by_user[occupant.info.user][key].append(occupant)
+    for user, devices in by_user.items():
+        if not host.enforcing:
+            done = "Nothing: this host is in watch mode."
+        elif user:
+            done = "Left it running. It is ended when the device is due to somebody else."
+        else:
+            done = "Left it running. Nobody is given the device until it has gone."
+        reclaim = f"`labctl admin reclaim {host.timetable.schedule.host}/{host.names(list(devices)[:1])}`"
+        found = {o.identity: dataclasses.replace(o.info, memory_mb=None) for v in devices.values() for o in v}
+        who = user or "A process that belongs to no user"
+        yield Problem(
+            f"unbooked_use:{user}",
+            "unbooked_use",
+            f"{who} is using {host.names(devices)} without a reservation.",
+            now,
+            tuple(devices),
+            tuple(found.values()),
+            user=user,
+            done=done,
+            todo=f"{user} can book it with `labctl reserve`, or an admin can end the work with {reclaim}."
+            if user
+            else f"End it with {reclaim}. If it should stay, add its name to `residents` in agent.toml.",
+        )
+
+
+def _own(host: Host, now: float) -> Iterator[Problem]:
+    if host.memory.stale:
+        summary = "The server's schedule is older than this host's, as after a restore."
+        todo = f"An admin must run `labctl admin resume {host.timetable.schedule.host}`."
+        yield Problem("stale_schedule", "stale_schedule", summary, now, done="Ends nothing.", todo=todo)
+    if host.gate_errors:
+        summary, done = (
+            next(iter(host.gate_errors.values())),
+            "Keeps trying, and grants nothing there meanwhile.",
+        )
+        yield Problem("gate", "agent_trouble", summary, now, tuple(host.gate_errors), done=done)
+    if host.store.trouble:
+        done = (
+            "Goes on from memory. After a restart it would need the server before it could start a booking."
+        )
+        yield Problem(
+            "disk", "agent_trouble", host.store.trouble, now, done=done, todo="Make room on that disk."
+        )

@@ -1,0 +1,157 @@
+"""Tells the server the host's state: at once if somebody may be waiting on it, and otherwise in good time."""
+
+import dataclasses
+import ipaddress
+import socket
+from collections.abc import Iterable
+from typing import TypeVar
+
+from hostagent.linux.clock import uptime
+from hostagent.rules.observation import cleared_mark
+from hostagent.state.host import Host
+from hostagent.uplink import problems
+from hostagent.uplink.link import Link
+from labcore.protocol import REPORT_SECONDS, DeviceState, Event, Problem, ProcessInfo, Report
+
+SOON_SECONDS = 0.2  # Lets the steps of a hand-over share one report.
+BUSY_SECONDS = 5  # Between reports while devices are in use, for the figures.
+QUIET_SECONDS = REPORT_SECONDS - 5
+URGENT_EVENTS = ("session_ended", "order_step")
+# The server refuses a report of over 4 MB. One job with thousands of workers must not silence its host.
+MOST_PROCESSES = 64
+MOST_EVENTS = 50
+
+Part = TypeVar("Part", DeviceState, Problem, Event)
+
+
+class Reporter:
+    def __init__(self, host: Host, link: Link, version: str) -> None:
+        self._host, self._link, self.version = host, link, version
+        self.problems: tuple[Problem, ...] = ()
+        self.send_at = 0.0  # An uptime.
+        self._not_before = 0.0
+        self._deadline_passed = False
+        self._sent: object = None
+        self._sent_grants: set[tuple[str, str]] = set()
+
+    def deadline_passed(self) -> None:
+        self._deadline_passed = True
+
+    def consider(self, other_problems: Iterable[Problem]) -> None:
+        """After each pass. The first report waits for a schedule: without one, all work looks unbooked."""
+        host = self._host
+        self.problems = problems.lasting(host, other_problems)
+        if not self._link.contacted or self._link.reporting:
+            return
+        report = self._report()
+        grants = self._grants()
+        urgent = report.deadline_passed or grants - self._sent_grants
+        if urgent or any(event.kind in URGENT_EVENTS for event in report.events):
+            self.send_at = 0.0
+        elif report.events or _essence(report) != self._sent:
+            self.send_at = min(self.send_at, uptime() + SOON_SECONDS)
+        send_at = max(self.send_at, 0.0 if self._link.online and self._sent else self._not_before)
+        if uptime() >= send_at:
+            self._send(report, grants)
+        else:
+            host.wake_in(send_at - uptime())
+
+    def _send(self, report: Report, grants: set[tuple[str, str]]) -> None:
+        host = self._host
+
+        def answered(taken: bool) -> None:
+            if taken:
+                told = {event.uuid for event in report.events}
+                host.memory.events = tuple(event for event in host.memory.events if event.uuid not in told)
+                self._sent, self._sent_grants = _essence(report), grants
+            else:
+                self._deadline_passed |= report.deadline_passed
+                self._sent, self.send_at, self._not_before = None, 0.0, uptime() + self._link.pause()
+            host.wake(urgent=bool(host.memory.events) or self._deadline_passed or self._grants() != grants)
+
+        busy = any(state.processes for state in report.devices)
+        self.send_at, self._deadline_passed = uptime() + (BUSY_SECONDS if busy else QUIET_SECONDS), False
+        self._link.report(report, answered)
+
+    def _grants(self) -> set[tuple[str, str]]:
+        return {(key, reservation) for key in self._host.seen if (reservation := self._host.granted(key))}
+
+    def _report(self) -> Report:
+        host, schedule, done = self._host, self._host.timetable.schedule, self._host.memory.done
+        enforcement, reason = host.enforcement()
+        managed = {key for key, seen in host.seen.items() if not seen.info.unmanaged}
+        return Report(
+            boot_id=host.boot_id,
+            mode=host.config.mode,
+            gate=host.gate.name,
+            enforcement=enforcement,
+            enforcement_reason=reason,
+            epoch=schedule.epoch,
+            revision=schedule.revision,
+            version=self.version,
+            address=host.config.address or _address(self._link.local_address),
+            simulated=host.driver.simulated,
+            driver_version=host.driver.version,
+            devices=tuple(_abridged(self._device(key)) for key in host.seen),
+            problems=tuple(map(_abridged, self.problems)),
+            events=tuple(map(_abridged, host.memory.events[:MOST_EVENTS])),
+            settled=tuple(
+                reservation.uuid
+                for reservation in schedule.reservations
+                if reservation.ended and host.timetable.confirmed
+                if all(
+                    cleared_mark(reservation.uuid, key) in done
+                    for key in managed.intersection(reservation.devices)
+                )
+            ),
+            notices_shown=tuple(notice.id for notice in schedule.notices if f"shown {notice.id}" in done),
+            deadline_passed=self._deadline_passed,
+        )
+
+    def _device(self, key: str) -> DeviceState:
+        host, seen = self._host, self._host.seen[key]
+        quarantine = host.memory.quarantines.get(key)
+        return DeviceState(
+            info=seen.info,
+            granted=host.granted(key),
+            waiting_for=host.waiting_for.get(key, ""),
+            processes=seen.processes,
+            unbooked_users=tuple(sorted({o.info.user for o in problems.unbooked(host, key)})),
+            busy_percent=seen.reading.busy_percent,
+            memory_used_mb=seen.reading.memory_used_mb,
+            compute_mode=seen.reading.compute_mode,
+            fault=seen.reading.fault,
+            quarantine=quarantine.reason if quarantine else "",
+        )
+
+
+def _abridged(part: Part) -> Part:
+    if not part.processes or len(part.processes) <= MOST_PROCESSES:
+        return part
+    return dataclasses.replace(part, processes=_most_telling(part.processes))
+
+
+def _most_telling(processes: Iterable[ProcessInfo]) -> tuple[ProcessInfo, ...]:
+    """The oldest, which are the likely parents, and at least one of every user's."""
+    by_age = sorted(processes, key=lambda process: process.started)
+    each_users_oldest = {(process.user, process.resident): process for process in reversed(by_age)}
+    return tuple(dict.fromkeys([*each_users_oldest.values(), *by_age]))[:MOST_PROCESSES]
+
+
+def _essence(report: Report) -> object:
+    """All that is worth a report of its own."""
+    devices = [
+        (d.info, d.granted, d.waiting_for, d.unbooked_users, d.fault, d.quarantine, d.compute_mode)
+        for d in report.devices
+    ]
+    pids = [d.processes and [process.pid for process in d.processes] for d in report.devices]
+    causes = [(problem.cause, problem.summary) for problem in report.problems]
+    version = report.epoch, report.revision
+    return version, report.enforcement_reason, devices, pids, causes, report.settled, report.notices_shown
+
+
+def _address(local_address: str) -> str:
+    """The address that the server sees, unless the server is on this very machine."""
+    if local_address and not ipaddress.ip_address(local_address).is_loopback:
+        return local_address
+    return socket.gethostname()

@@ -1,0 +1,175 @@
+"""What the agent and the programs on its host say to each other.
+
+The socket
+----------
+A caller connects, sends one line of JSON, and reads lines of JSON until the agent closes. The agent knows the
+caller's uid and pid from the kernel, and no message can name another. Any answer may be a `Failure`.
+
+    {"op": "hello"}                                          Hello
+    {"op": "api", "method", "path", "body", "headers"}       ApiAnswer; the path starts with /api/v1/
+    {"op": "state"}                                          State
+    RunRequest                                               Booked, any number of Waiting, then Granted
+
+A request may carry "version" (protocol.VERSION), so that a command too old for the agent is told so.
+
+The process that sends a RunRequest is the session, and goes on to `exec` the command. If the connection
+drops before Granted, or a Failure has `retry`, it sends the same request again: the UUID makes that safe.
+It gives up by exiting.
+
+The hook's files
+----------------
+They lie beside the socket, are replaced whole, and hold no control character but the newline.
+
+    users/UID/env       while that user holds something here; only they can read it
+    others              for everybody else; missing where there is nothing to say
+    users/UID/notices   "ID TEXT" a line, oldest first
+
+Reading `notices` is what marks them as shown: the agent sees the file closed, and removes it. A shell should
+remember the highest ID that it has shown, in case the agent is down. `env` and `others` have these lines:
+
+    stamp TEXT          first; it differs whenever the rest does
+    set NAME=VALUE      the value is not quoted
+    unset NAME
+    say TEXT            at most one; to be shown once for each stamp
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+DEFAULT_SOCKET = "/run/labctl/agent.sock"
+LONGEST_REQUEST_BYTES = 64 * 1024
+
+
+class Error(TypedDict):
+    """The API's own error where the server refused, with its further fields, such as `next_start`."""
+
+    status: int  # As in HTTP. 503 with the code server_unreachable means that the server did not answer.
+    code: str
+    message: str
+    retry: NotRequired[bool]
+
+
+class Failure(TypedDict):
+    error: Error
+
+
+class Hello(TypedDict):
+    host: str  # Empty before the first contact with the server.
+    server: str
+    ca: str  # A private CA's certificate as PEM text, or empty.
+    version: str
+    protocol: int
+    mode: str
+    gate: str
+    enforcement: str
+    enforcement_reason: str
+    simulated: bool
+    online: bool
+    root: str  # "/" on a real host.
+    hook_dir: str
+    user: str  # The caller's Unix name.
+
+
+class ApiAnswer(TypedDict):
+    status: int
+    body: Any  # Parsed JSON, or text where the server sent something else, such as CSV.
+
+
+class Process(TypedDict):
+    pid: int
+    started: float
+    user: str
+    command: str  # Only the program's name, unless it is the caller's.
+    container: str
+    sudo: bool
+    resident: bool
+    memory_mb: int | None
+
+
+class Device(TypedDict):
+    key: str
+    name: str  # Such as gpu2.
+    kind: str
+    model: str
+    index: int
+    nodes: list[str]
+    pci: str
+    holder: str  # The Unix name that it is granted to.
+    waiting_for: str
+    processes: list[Process] | None  # None is unknown.
+    compute_mode: str
+    fault: str
+    quarantine: str
+    unmanaged: str
+
+
+class Peer(TypedDict):
+    name: str
+    address: str
+    devices: int
+
+
+class Reservation(TypedDict):
+    uuid: str
+    id: int
+    origin: str
+    start: float
+    end: float
+    end_text: str
+    due: bool  # It has begun.
+    granted: bool  # All of its devices here can be opened.
+    devices: list[Device]  # In PCI order.
+    peers: list[Peer]
+    env: dict[str, str]
+    unset: list[str]
+
+
+class State(TypedDict):
+    hello: Hello
+    now: float
+    bookings: list[Reservation]  # The caller's that have not ended, by start.
+    devices: list[Device]  # All of the host's, in PCI order.
+    held: list[Device]  # What the caller's own programs should use: see `env`.
+    # For the caller's granted `reserve`s, or the devices of the session that the caller runs inside.
+    # For someone who holds nothing, what the hook would give them.
+    env: dict[str, str]
+    unset: list[str]
+    driver_version: str
+    problems: list[dict[str, Any]]  # Each has kind, summary, devices (keys), user, done and todo.
+    lockfile: dict[str, Any] | None  # On a TPU host.
+
+
+class RunRequest(TypedDict):
+    op: Literal["run"]
+    session: str  # A fresh UUID.
+    kind: Literal["run", "shell"]
+    command: str
+    ask: dict[str, Any]  # The API's booking fields, as typed. Leave out those not given.
+    new: bool  # Book, even inside a reservation.
+    wait: bool
+    headers: NotRequired[dict[str, str]]  # Such as Labctl-Time-Zone.
+
+
+class Booked(TypedDict):
+    event: Literal["booked"]
+    id: int
+    inside: bool  # It takes devices from the caller's own `reserve`, and booked nothing.
+    reservation: dict[str, Any] | None  # The answer to POST sessions/, if there was one.
+
+
+class Waiting(TypedDict):
+    event: Literal["waiting"]
+    text: str  # A sentence. Sent when the reason changes, and not for waits of under half a second.
+
+
+class Granted(TypedDict):
+    event: Literal["granted"]
+    id: int
+    end: float
+    end_text: str
+    devices: list[Device]
+    all_devices: list[Device]  # The host's, for working out integer ids.
+    env: dict[str, str]  # With LABCTL_RESERVATION and LABCTL_SESSION.
+    unset: list[str]
+    enforcement: str
+    enforcement_reason: str
+    simulated: bool

@@ -1,0 +1,280 @@
+"""The messages that the agent and the server exchange.
+
+    POST /agent/v1/report                       Report in, Schedule out
+    GET  /agent/v1/schedule?epoch=E&revision=N  a Schedule once it differs, or after POLL_SECONDS
+
+Both carry the host's token as a bearer token, and the sender's version in VERSION_HEADER. Times are
+seconds since 1970 on the server's clock. A reader ignores fields that it does not know, so a new field
+with a default needs no new version.
+"""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+VERSION = 1
+OLDEST_VERSION = 1
+VERSION_HEADER = "Labctl-Protocol"
+VOUCH_HEADER = "Labctl-Unix-User"  # With a host's token on /api/v1/: the Unix name that the host vouches for.
+REPORT_PATH = "/agent/v1/report"
+SCHEDULE_PATH = "/agent/v1/schedule"
+POLL_SECONDS = 25
+REPORT_SECONDS = 15  # The longest that a healthy agent stays silent.
+
+Kind = Literal["gpu", "tpu"]
+Origin = Literal["reserve", "run", "shell"]
+Mode = Literal["watch", "enforce"]
+Enforcement = Literal["enforced", "advisory", "off"]
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One host of a reservation, for launchers."""
+
+    name: str
+    address: str
+    devices: int
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """This host's part of a reservation. An ended one is sent until the agent reports it settled."""
+
+    uuid: str
+    id: int
+    user: str  # The Unix name; empty if the account has none, and then nobody is let in.
+    start: float
+    end: float
+    devices: tuple[str, ...]  # Keys.
+    ended: bool = False
+    end_reason: str = ""
+    origin: Origin = "reserve"
+    end_text: str = ""
+    signal: str = ""  # Such as USR1, sent signal_seconds before the end.
+    signal_seconds: int = 0
+    peers: tuple[Peer, ...] = ()
+
+
+@dataclass(frozen=True)
+class OpenSession:
+    """A session that the server believes alive. An agent with no record of it can still watch it."""
+
+    uuid: str
+    reservation_uuid: str
+    user: str
+    kind: Origin
+    pid: int
+    start_ticks: int
+    boot_id: str
+    devices: tuple[str, ...] = ()  # Its share of a reservation made by `reserve`; empty for all of it.
+
+
+@dataclass(frozen=True)
+class Order:
+    """An admin's or a user's order. It touches only processes that began before `issued`."""
+
+    uuid: str
+    action: Literal["clear", "cleanup", "lift", "reset"]
+    devices: tuple[str, ...]
+    issued: float
+    expires: float
+    user: str = ""  # For cleanup: whose processes.
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A line for a user's next prompt, and for their open terminals if it is urgent."""
+
+    id: int
+    user: str
+    text: str
+    urgent: bool = False
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What a host should do.
+
+    An agent takes a schedule of its own epoch and no lower revision, or one whose `replaces` is the
+    "epoch:revision" that it holds, which is how an admin resumes it after a restore.
+    """
+
+    host: str
+    epoch: str
+    revision: int
+    now: float
+    replaces: str = ""
+    reservations: tuple[Reservation, ...] = ()
+    sessions: tuple[OpenSession, ...] = ()
+    orders: tuple[Order, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    names: dict[str, str] = dataclasses.field(default_factory=dict)  # Key to a name such as gpu0.
+    retired: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What discovery finds."""
+
+    key: str  # A GPU's UUID, or a TPU chip's PCI address.
+    kind: Kind
+    model: str  # "NVIDIA A100-SXM4-80GB", or "v4".
+    index: int
+    nodes: tuple[str, ...]
+    pci: str = ""
+    memory_mb: int | None = None
+    unmanaged: str = ""  # Why it cannot be booked, if so.
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    pid: int
+    started: float
+    user: str  # Whose it is; empty if nobody's.
+    command: str
+    container: str = ""
+    sudo: bool = False
+    resident: bool = False
+    memory_mb: int | None = None
+
+
+@dataclass(frozen=True)
+class DeviceState:
+    info: DeviceInfo
+    granted: str = ""  # The reservation that can open it now.
+    waiting_for: str = ""  # Why a reservation that is due has no grant yet, as a phrase.
+    processes: tuple[ProcessInfo, ...] | None = None  # None is unknown, never idle.
+    unbooked_users: tuple[str, ...] = ()  # An empty name stands for work that is nobody's.
+    busy_percent: float | None = None
+    memory_used_mb: int | None = None
+    compute_mode: str = ""
+    fault: str = ""
+    quarantine: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The cause of an incident. It is reported for as long as it lasts, under the same `cause`.
+
+    Kinds: lock_leftover, lock_overdue, lock_deleted, lock_forked, lock_idle, unbooked_use, stuck_device,
+    failed_device, stale_schedule, agent_trouble.
+    """
+
+    cause: str
+    kind: str
+    summary: str
+    since: float
+    devices: tuple[str, ...] = ()
+    processes: tuple[ProcessInfo, ...] = ()
+    user: str = ""
+    done: str = ""
+    todo: str = ""
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened. It is sent until a report that holds it is answered, so it may come twice."""
+
+    uuid: str
+    kind: Literal["session_ended", "processes_ended", "order_step", "mended", "would_do"]
+    at: float
+    subject: str = ""  # The session, reservation or order.
+    outcome: str = ""  # A session's finished or crashed; an order's done or failed, empty until then.
+    text: str = ""
+    devices: tuple[str, ...] = ()
+    processes: tuple[ProcessInfo, ...] = ()
+    problem: Problem | None = None  # What was mended.
+
+
+@dataclass(frozen=True)
+class Report:
+    """The whole state of a host. The agent sends one at a time."""
+
+    boot_id: str
+    mode: Mode
+    gate: str
+    enforcement: Enforcement
+    enforcement_reason: str = ""
+    epoch: str = ""
+    revision: int = 0
+    version: str = ""
+    address: str = ""
+    simulated: bool = False
+    driver_version: str = ""
+    devices: tuple[DeviceState, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    events: tuple[Event, ...] = ()
+    settled: tuple[str, ...] = ()  # Ended reservations that have left nothing behind.
+    notices_shown: tuple[int, ...] = ()
+    deadline_passed: bool = False  # A start or an end is due: the server should act now.
+
+
+Message = TypeVar("Message")
+
+
+class ProtocolError(ValueError):
+    """A message does not have the shape that this version speaks."""
+
+
+# The fields that have another name in JSON: on the wire, and in the agent's state file.
+JSON_NAMES = {
+    "reservations": "bookings",
+    "reservation_uuid": "booking",
+    "reservation_id": "reservation",
+    "last_grants": "tenures",
+}
+
+
+def json_fields(message: object) -> dict[str, Any]:
+    """One dataclass as a JSON object, for the `default` of `json.dumps`."""
+    return {JSON_NAMES.get(name, name): value for name, value in vars(message).items()}
+
+
+def encode(message: Any) -> dict[str, Any]:
+    return dataclasses.asdict(message, dict_factory=lambda pairs: {JSON_NAMES.get(k, k): v for k, v in pairs})
+
+
+def decode(kind: type[Message], data: object) -> Message:
+    """Build a message from parsed JSON, checking every field's type."""
+    return typing.cast(Message, _decode(kind, data, kind.__name__))
+
+
+@functools.cache
+def _fields(kind: Any) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
+def _decode(kind: Any, data: object, where: str) -> object:
+    if kind is str and isinstance(data, str):
+        # Neither database stores NUL or a lone surrogate.
+        return data.replace("\0", "").encode(errors="replace").decode()
+    if kind is bool and isinstance(data, bool):
+        return data
+    if kind is int and type(data) is int and abs(data) < 2**63:
+        return data
+    if kind is float and isinstance(data, int | float) and abs(data) < 1e11 and math.isfinite(data):
+        return float(data)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Literal and data in arguments:
+        return data
+    if origin is types.UnionType:
+        return None if data is None else _decode(arguments[0], data, where)
+    if origin is tuple and isinstance(data, list | tuple):
+        return tuple(_decode(arguments[0], item, where) for item in data)
+    if origin is dict and isinstance(data, dict):
+        return {key: _decode(arguments[1], value, where) for key, value in data.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
+        values = {
+            name: _decode(hint, data[key], f"{where}.{key}")
+            for name, hint in _fields(kind).items()
+            if (key := JSON_NAMES.get(name, name)) in data
+        }
+        try:
+            return kind(**values)
+        except TypeError as error:
+            raise ProtocolError(f"{where} is incomplete: {error}") from None
+    raise ProtocolError(f"{where} has a value of the wrong type: {data!r:.60}")

@@ -1,0 +1,88 @@
+"""What a person asks for, such as `gpu:2`, `gpu:a100:2`, `tpu:v4-8` or `atlas/gpu2,atlas/gpu3`."""
+
+import re
+from dataclasses import dataclass
+
+from labcore.refusals import Invalid
+from labcore.words import quoted
+
+MOST_DEVICES = 9999
+FORMS = "Ask for gpu:2 (two GPUs), gpu:a100:2 (of one model), atlas/gpu2,atlas/gpu3 (exactly those) or tpu."
+
+_NAME = re.compile(r"(?:([A-Za-z0-9][\w.-]*)/)?(gpu|tpu)(\d{1,4})", re.IGNORECASE | re.ASCII)
+_MODEL = re.compile(r"[a-z0-9][a-z0-9 _.-]{0,63}")
+_AMOUNT = re.compile(r"[-+]?[\d.,]+|nan|inf", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Request:
+    """`count` is None for a TPU host of any size. `model` is in lower case, and may name a TPU slice."""
+
+    kind: str
+    count: int | None = None
+    model: str = ""
+    names: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        """The form that `parse_request` reads back."""
+        if self.names:
+            return ",".join(self.names)
+        return ":".join(str(part) for part in (self.kind, self.model, self.count) if part)
+
+
+def parse_request(text: str) -> Request:
+    text = text.strip()
+    if not text:
+        raise _refusal(f"Say which devices you want. {FORMS}")
+    if "/" in text:
+        return _exact(text)
+    kind, *parts = (part.strip() for part in text.lower().split(":"))
+    if kind == "cpu":
+        raise _refusal("CPUs need no booking. To run on them, use: labctl run cpu:4 -- COMMAND")
+    if bare := _NAME.fullmatch(kind):
+        raise _refusal(
+            f"{quoted(text)} could be a count or one device. For a count write {bare[2]}:{bare[3]}, "
+            f"and for one device add its host: HOST/{kind}."
+        )
+    kind = kind.removesuffix("s")
+    if kind not in ("gpu", "tpu") or len(parts) > 2:
+        raise _refusal(f"{quoted(text)} is not a request. {FORMS}")
+    count = 1 if kind == "gpu" else None
+    if parts and _AMOUNT.fullmatch(parts[-1]):
+        count = _count(parts.pop(), kind)
+    if len(parts) == 2:
+        raise _refusal(f"{quoted(text)} must end in a count, as in {kind}:MODEL:2.")
+    if parts and not _MODEL.fullmatch(parts[0]):
+        raise _refusal(f"{quoted(text)} has neither a count nor a model after its colon. {FORMS}")
+    return Request(kind, count, parts[0] if parts else "")
+
+
+def _count(text: str, kind: str) -> int:
+    if not text.isdigit() or not text.strip("0"):
+        raise _refusal(f"A count is a whole number from 1 up, not {quoted(text)}. For example: {kind}:4.")
+    if len(text) > len(str(MOST_DEVICES)):
+        raise _refusal(f"No host has {quoted(text)} devices. Ask for fewer.")
+    return int(text)
+
+
+def _exact(text: str) -> Request:
+    """A name with no host, as in atlas/gpu2,gpu3, is on the host named before it."""
+    names: list[str] = []
+    kinds = set()
+    host = ""
+    for part in text.replace(",", " ").split():
+        found = _NAME.fullmatch(part)
+        if not found or not (host := found[1] or host):
+            raise _refusal(f"{quoted(part)} is not a device's name. A name looks like atlas/gpu2.")
+        name = f"{host}/{found[2].lower()}{int(found[3])}"
+        if name in names:
+            raise _refusal(f"{name} is named twice. Name each device once.")
+        names.append(name)
+        kinds.add(found[2].lower())
+    if len(kinds) > 1:
+        raise _refusal("One reservation holds GPUs or TPUs, not both. Book them separately.")
+    return Request(kinds.pop(), len(names), names=tuple(names))
+
+
+def _refusal(message: str) -> Invalid:
+    return Invalid(message, code="bad_request")

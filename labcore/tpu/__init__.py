@@ -1,0 +1,1 @@
+"""How to find TPU chips and who holds libtpu's lock, for the agent and for `labctl doctor`."""

@@ -1,0 +1,1 @@
+"""Reaching this host's agent, and the server."""

@@ -1,1 +1,0 @@
-"""Helps jobs start right, and says why when they do not."""

@@ -1,0 +1,162 @@
+"""`run` and `shell`: get devices from this host's agent, then become the command."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from labctl import options
+from labctl.connect import agent
+from labctl.errors import Failure, Unreachable, Usage
+from labctl.launch import environment, execute, notices
+from labctl.show import describe, output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+    from typing import Any, NoReturn
+
+    Json = dict[str, Any]
+
+OWN_FIELDS = ("no_wait", "wait", "new", "integer_ids", "detach")  # The rest go to the server.
+LONGEST_COMMAND = 2000  # Of the line that is recorded; the command itself gets all of its arguments.
+PATIENCE_SECONDS = 10  # While nothing can have been booked yet, and under --no-wait.
+LONGEST_PAUSE_SECONDS = 1.0
+HOOK_RECORD = "LABCTL_EXPORTED"  # See hostagent/hook.sh.
+
+
+def start(kind: str, given: Json, command: list[str], *, as_json: bool = False) -> NoReturn:
+    if given.get("wait") and given.get("no_wait"):
+        raise Usage("Give --wait or --no-wait, not both.")
+    try:
+        cpus = environment.cpu_count(given.get("request", ""))
+    except ValueError as error:
+        raise Usage(str(error)) from None
+    if cpus is not None:
+        if len(given) > 1:
+            raise Usage(f"{given['request']} books nothing, so leave out {options.words(given)[1]}.")
+        execute.become(command, {**os.environ, **environment.cpu_environment(cpus, os.environ)})
+    if kind == "run" and (refusal := environment.detach_refusal(command, given.get("request", ""))):
+        raise Usage(refusal)
+    execute.find(command[0])
+    notices.show_local()
+    try:
+        granted = _obtain(kind, given, command)
+    except Failure as failure:
+        from labctl.show import hints
+
+        failure.hints += hints.for_session(failure, kind, given, command)
+        raise
+    if kind == "shell":
+        output.warn("labctl: Type `exit` when you are done.")
+    env = {name: value for name, value in os.environ.items() if name not in granted["unset"]}
+    variables = granted["env"] | {"LABCTL_SESSION_PID": str(os.getpid())}
+    if given.get("integer_ids"):
+        variables |= integer_ids(variables, granted["all_devices"])
+    env |= variables | {HOOK_RECORD: hook_record(variables)}
+    if as_json:
+        output.emit({key: granted[key] for key in ("id", "devices", "env")})
+    execute.become(command, env)
+
+
+def integer_ids(variables: dict[str, str], all_devices: list[Json]) -> dict[str, str]:
+    """CUDA_VISIBLE_DEVICES with numbers for its UUIDs, if it is among the variables."""
+    if "CUDA_VISIBLE_DEVICES" not in variables:
+        return {}
+    gpus = [(each["key"], each["pci"], each["nodes"]) for each in all_devices if each["kind"] == "gpu"]
+    try:
+        return {"CUDA_VISIBLE_DEVICES": environment.integer_ids(variables["CUDA_VISIBLE_DEVICES"], gpus)}
+    except ValueError as error:
+        raise Failure(str(error)) from None
+
+
+def hook_record(variables: Mapping[str, str | None]) -> str:
+    """Mark these values as labctl's, so that the hook takes them away at the end."""
+    entries = os.environ.get(HOOK_RECORD, "").split("\t")
+    kept = [entry for entry in entries if entry and entry.partition("=")[0] not in variables]
+    added = [f"{name}={value}" for name, value in variables.items() if value is not None]
+    return "".join(f"{entry}\t" for entry in kept + added)
+
+
+def _obtain(kind: str, given: Json, command: list[str]) -> Json:
+    """Tell the user how the wait is going, and give the agent's `granted` message."""
+    background = None
+    if given.get("detach"):
+        from labctl.launch import detach
+
+        background = detach.fork()
+    request = {
+        "op": "run",
+        "session": _new_uuid(),
+        "kind": kind,
+        "command": " ".join(command)[:LONGEST_COMMAND],
+        "ask": {name: value for name, value in given.items() if name not in OWN_FIELDS},
+        "new": bool(given.get("new")),
+        "wait": not given.get("no_wait"),
+        "headers": options.zone_header(),
+    }
+    booked: Json = {}
+    last_said = ""
+    events = _events(request)
+    while (event := next(events))["event"] != "granted":
+        if event["event"] == "booked" and not booked:
+            booked = event
+            if event["reservation"] and not event["inside"]:
+                _report_booking(event["reservation"], kind, given, command)
+            if background:
+                background.leave_terminal(event["id"])
+        elif event["event"] == "waiting" and event["text"] != last_said:
+            last_said = event["text"]
+            output.warn(f"labctl: {last_said}")
+    _report_grant(event, inside=bool(booked.get("inside")))
+    return event
+
+
+def _events(request: Json) -> Iterator[Json]:
+    """The answers, across restarts of agent and server. The session's UUID makes asking again safe."""
+    heard = False
+    failing_since, pause = None, 0.0
+    while True:
+        try:
+            for event in agent.converse(request, timeout=None):
+                heard, failing_since, pause = True, None, 0.0
+                yield event
+        except Failure as failure:
+            if not (isinstance(failure, Unreachable) or failure.details.get("retry")):
+                raise
+            if isinstance(failure, agent.NoAgent) and not (heard or agent.is_managed()):
+                raise
+            # Once a booking may exist, giving up would lose its place in the queue.
+            heard |= not isinstance(failure, agent.NoAgent) and failure.details.get("retry") is not False
+            if failing_since is None:
+                failing_since = time.monotonic()
+            if not (heard and request["wait"]) and time.monotonic() - failing_since > PATIENCE_SECONDS:
+                raise
+            longer = min(max(2 * pause, 0.05), LONGEST_PAUSE_SECONDS)
+            if pause < longer == LONGEST_PAUSE_SECONDS:  # Said once, and not for a quick restart.
+                yield {"event": "waiting", "text": f"Still trying. {failure.message}"}
+            pause = longer
+            time.sleep(pause)
+
+
+def _report_booking(reservation: Json, kind: str, given: Json, command: list[str]) -> None:
+    lines = describe.caveats(reservation)
+    if reservation["state"] in ("waiting", "scheduled"):
+        from labctl.show import hints
+
+        lines = [*describe.queued(reservation), *lines, *hints.elsewhere(reservation, kind, given, command)]
+    for line in lines:
+        output.warn(line if line.startswith(" ") else f"labctl: {line}")  # An indented line is for pasting.
+
+
+def _report_grant(granted: Json, *, inside: bool) -> None:
+    names = ", ".join(device["name"] for device in granted["devices"])
+    names += " (simulated)" if granted["simulated"] else ""
+    number = granted["id"]
+    what = f"Using {names} from your reservation {number}," if inside else f"Reservation {number}: {names}"
+    output.warn(f"labctl: {what} until {describe.end(granted)}.")
+
+
+def _new_uuid() -> str:
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

@@ -1,0 +1,118 @@
+"""Sentences and phrases about the API's objects."""
+
+from __future__ import annotations
+
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Json = dict[str, Any]
+
+ZONES = "/usr/share/zoneinfo"
+MOST_AHEAD_NAMED = 5
+LONGEST_COMMAND = 160
+
+
+def count(number: int, noun: str, nouns: str = "") -> str:
+    return f"{number} {noun if number == 1 else nouns or noun + 's'}"
+
+
+def gibibytes(megabytes: float) -> str:
+    return f"{megabytes / 1024:.1f}".removesuffix(".0")
+
+
+def settings(values: dict[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def state(reservation: Json) -> str:
+    if reservation["state"] == "ended":
+        return str(reservation["end_reason"]).replace("_", "-")
+    if reservation["state"] == "active" and not reservation["granted"]:
+        return "starting"
+    return str(reservation["state"])
+
+
+def devices(reservation: Json) -> str:
+    text = reservation["devices_text"] or reservation["request"]
+    return _marked(text, reservation["hosts"])
+
+
+def summary(reservation: Json) -> str:
+    return _marked(reservation["summary"], reservation["hosts"])
+
+
+def end(reservation: Json) -> str:
+    """The end of one of the agent's bookings, whose own words are in the account's zone and not in TZ."""
+    zone = os.environ.get("TZ", "").lstrip(":")
+    if not (
+        reservation.get("end") and os.path.isfile(os.path.join(ZONES, zone))
+    ):  # libc takes a typo for UTC.
+        return str(reservation["end_text"])
+    when = time.localtime(reservation["end"])
+    day = "" if when[:3] == time.localtime()[:3] else f"%a {when.tm_mday} %b "
+    return time.strftime(f"{day}%H:%M {'%Z' if when.tm_zone.isalpha() else 'UTC%Z'}", when)
+
+
+def queued(reservation: Json) -> list[str]:
+    """The summary, and who a wait is behind."""
+    lines = [summary(reservation)]
+    if ahead := reservation["ahead"]:
+        named = [
+            f"{other['user']} ({other['id']}" + (f", until {other['end_text']})" if other["end"] else ")")
+            for other in ahead[:MOST_AHEAD_NAMED]
+        ]
+        more = f", and {len(ahead) - len(named)} more" if len(ahead) > len(named) else ""
+        lines.append(f"Ahead of it: {', '.join(named)}{more}.")
+    return lines
+
+
+def changed(reservation: Json) -> list[str]:
+    """What to print after booking or changing a reservation."""
+    return [*queued(reservation), *caveats(reservation)]
+
+
+def caveats(reservation: Json) -> list[str]:
+    """The server's remarks, and where the booking does not hold as its holder would assume."""
+    lines = list(reservation["remarks"])
+    for host in reservation["hosts"] if reservation["state"] != "ended" else ():
+        if not host["online"]:
+            lines.append(f"{host['name']} is offline, so this is unconfirmed until it reports again.")
+        elif host["enforcement"] != "enforced":
+            how = "is not enforced" if host["enforcement"] == "off" else "is only advisory"
+            lines.append(
+                f"On {host['name']} the booking {how}: others can open the devices. {host['reason']}"
+            )
+    return lines
+
+
+def waiting_for(reservation: Json) -> str:
+    """Why devices that are due cannot be opened yet, as far as their hosts have said."""
+    reasons = [f"{host['name']} is offline" for host in reservation["hosts"] if not host["online"]]
+    reasons += [
+        f"{each['name']} is waiting for {each['waiting_for']}"
+        for each in reservation["devices"]
+        if each["waiting_for"]
+    ]
+    return "; ".join(reason.rstrip(".") for reason in reasons)
+
+
+def process(found: Json) -> str:
+    marks = [f"pid {found['pid']}", found.get("user") or "nobody's"]
+    if found.get("container"):
+        marks.append(f"container {found['container']}")
+    if found.get("sudo"):
+        marks.append("under sudo")
+    command = found["command"]
+    if len(command) > LONGEST_COMMAND:
+        command = command[:LONGEST_COMMAND] + "…"
+    return f"{command} ({', '.join(marks)})"
+
+
+def _marked(text: str, hosts: Iterable[Json]) -> str:
+    simulated = any(host["simulated"] for host in hosts)
+    return f"{text} [simulated]" if simulated and "simulated" not in text else text

@@ -1,0 +1,1 @@
+"""Wording that the API and the pages share."""

@@ -1,0 +1,23 @@
+"""The devices that pages show, and what they call them."""
+
+import functools
+
+from django.db.models import QuerySet
+
+from labcore.device_models import short_model, tpu_generation
+from reservations.models import Device
+
+
+def devices_in_service() -> QuerySet[Device]:
+    devices = Device.objects.filter(retired=False, host__retired=False).select_related("host")
+    return devices.order_by("host__name", "kind", "number")
+
+
+@functools.cache
+def model_request(kind: str, model: str) -> str:
+    """The request for a model, short of its count."""
+    return f"{kind}:{short_model(model) if kind == 'gpu' else tpu_generation(model)}"
+
+
+def model_text(device: Device) -> str:
+    return device.model if device.kind == "gpu" else f"TPU {device.model}"

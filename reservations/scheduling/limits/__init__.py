@@ -1,0 +1,1 @@
+"""The policy's keys, and what they let one person book."""

@@ -1,0 +1,150 @@
+"""The lab's policy: its keys, their defaults, and how their values are typed."""
+
+import dataclasses
+import difflib
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from labcore.refusals import Invalid
+from labcore.words import quoted
+from reservations.scheduling.parsing.times import parse_duration
+
+NOTHING = ("none", "off", "never", "unlimited")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one person or project may book. None is no limit."""
+
+    max_duration: timedelta | None = None
+    horizon: timedelta | None = None
+    max_devices: int | None = None
+    max_device_hours: int | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    default_duration: timedelta
+    default_run_duration: timedelta
+    min_duration: timedelta | None
+    max_duration: timedelta | None
+    horizon: timedelta | None
+    max_devices: int | None
+    max_device_hours: int | None
+    quota_free: timedelta
+    held_waits: int
+    auto_renew: bool
+    unbooked_notice: timedelta
+    warn_before: timedelta | None
+    idle_after: timedelta | None
+    no_show_after: timedelta | None
+    idle_release: bool
+    idle_release_after: timedelta
+    mail_mended: bool
+
+    def default_for(self, origin: str) -> timedelta:
+        return self.default_run_duration if origin == "run" else self.default_duration
+
+    def limits(self, exceptions: Mapping[str, str]) -> Limits:
+        """A person's limits, given their exceptions to the lab's."""
+        return Limits(**{key: getattr(self, key) for key in LIMIT_KEYS} | _read_all(exceptions))
+
+
+def _number(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,7}", text):
+        raise Invalid(f"{quoted(text)} is not a whole number from 0 to 9999999.")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not (number := _number(text)):
+        raise Invalid("It must be at least 1.")
+    return number
+
+
+def _switch(text: str) -> bool:
+    if text not in ("on", "true", "yes", "1", "off", "false", "no", "0"):
+        raise Invalid(f"Write on or off, not {quoted(text)}.")
+    return text in ("on", "true", "yes", "1")
+
+
+def _duration_or_zero(text: str) -> timedelta:
+    return timedelta() if re.fullmatch("0 ?[smhd]?", text) else parse_duration(text)
+
+
+def _optional(read: Callable[[str], object]) -> Callable[[str], object]:
+    return lambda text: None if text in NOTHING else read(text)
+
+
+@dataclass(frozen=True)
+class Key:
+    default: str
+    read: Callable[[str], object]
+    help: str
+
+
+KEYS = {
+    "default_duration": Key("4h", parse_duration, "Length of a reservation or shell that names none."),
+    "default_run_duration": Key("24h", parse_duration, "How far ahead a run that names no length is booked."),
+    "min_duration": Key("none", _optional(parse_duration), "Shortest reservation."),
+    "max_duration": Key(
+        "7d", _optional(parse_duration), "Longest reservation, with extensions and renewals."
+    ),
+    "horizon": Key("90d", _optional(parse_duration), "How far ahead a reservation may start."),
+    "max_devices": Key("none", _optional(_number), "Most devices that one person holds at once."),
+    "max_device_hours": Key(
+        "none", _optional(_number), "Most device-hours that one person has booked ahead."
+    ),
+    "quota_free": Key("4h", _duration_or_zero, "The next hours, which max_device_hours does not count."),
+    "held_waits": Key("2", _positive, "How many of one person's waits hold a slot."),
+    "auto_renew": Key("off", _switch, "Renew every new reservation while it is in use."),
+    "unbooked_notice": Key(
+        "24h", _duration_or_zero, "How far ahead others can book a device that is in unbooked use."
+    ),
+    "warn_before": Key("15m", _optional(parse_duration), "When the holder is warned of the end."),
+    "idle_after": Key("2h", _optional(parse_duration), "Ask the holder after this long unused."),
+    "no_show_after": Key("1h", _optional(parse_duration), "Ask a holder who has not begun after this long."),
+    "idle_release": Key("off", _switch, "Release an unused reservation if someone is waiting."),
+    "idle_release_after": Key("30m", parse_duration, "How long the holder has to answer before that."),
+    "mail_mended": Key("on", _switch, "Mail admins about leftover files that labctl repaired alone."),
+}
+LIMIT_KEYS = tuple(field.name for field in dataclasses.fields(Limits))
+
+
+@functools.lru_cache(maxsize=256)
+def read(key: str, text: str) -> Any:
+    try:
+        return KEYS[key].read(text.strip().lower())
+    except Invalid as error:
+        hint = " To lift it, write none." if _takes_none(key) else ""
+        raise Invalid(f"{key}: {error.message}{hint}", code="bad_policy", key=key) from None
+
+
+def check_key(key: str, known: tuple[str, ...] = tuple(KEYS)) -> None:
+    if key not in known:
+        close = difflib.get_close_matches(key, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+        raise Invalid(f"There is no setting {quoted(key)} here. {hint}", code="bad_policy")
+
+
+def make_policy(texts: Mapping[str, str]) -> Policy:
+    return Policy(**_read_all({name: texts.get(name, key.default) for name, key in KEYS.items()}))
+
+
+def make_limits(texts: Mapping[str, str]) -> Limits:
+    return Limits(**_read_all(texts))
+
+
+def _read_all(texts: Mapping[str, str]) -> dict[str, Any]:
+    return {key: read(key, str(text)) for key, text in texts.items()}
+
+
+def _takes_none(key: str) -> bool:
+    try:
+        return KEYS[key].read("none") is None
+    except Invalid:
+        return False

@@ -1,0 +1,1 @@
+"""Times, durations and repeats as people type them."""

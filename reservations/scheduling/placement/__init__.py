@@ -1,0 +1,1 @@
+"""Which devices a booking gets, and when."""

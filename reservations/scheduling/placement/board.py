@@ -1,0 +1,131 @@
+"""One host as placement sees it: its devices, and all that keeps them busy."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from labcore.device_models import is_model
+from reservations.scheduling.windows import Window
+
+# An agent starts a booking by its own clock, so a change this close to the start could arrive too late.
+MOVE_MARGIN = timedelta(seconds=5)
+
+
+class BoardDevice(NamedTuple):
+    """A device."""
+
+    id: int
+    label: str
+    kind: str
+    model: str
+    trouble: str = ""  # Why nobody can book it, as a phrase.
+    workers: tuple[str, ...] = ()  # The Unix names in unbooked use of it.
+
+
+class ReservationPart(NamedTuple):
+    """This host's part of a reservation."""
+
+    id: int
+    start: datetime
+    end: datetime
+    device_ids: frozenset[int]
+    movable: bool = False
+    model: str = ""  # As asked for.
+    user_id: int = 0
+    holder: str = ""
+    waiting: bool = False
+    renews: bool = False
+
+
+class BoardMaintenance(NamedTuple):
+    """Maintenance of one device, or with none of the whole host."""
+
+    start: datetime
+    end: datetime
+    device_id: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a reservation wants of one host."""
+
+    host_id: int
+    count: int
+    kind: str
+    model: str = ""
+    labels: frozenset[str] = frozenset()  # Only these devices, if any are given.
+    must: frozenset[int] = frozenset()  # These among them.
+    prefer: frozenset[int] = frozenset()
+    worker: str | None = None  # This person's unbooked use is not in the way.
+
+    def accepts(self, device: BoardDevice) -> bool:
+        return (
+            device.kind == self.kind
+            and (not self.labels or device.label in self.labels)
+            and (not self.model or is_model(self.model, device.model))
+        )
+
+
+@dataclass(frozen=True)
+class Board:
+    id: int
+    name: str
+    online: bool
+    now: datetime
+    unbooked_until: datetime  # Others can book a device that is in unbooked use from then on.
+    devices: tuple[BoardDevice, ...]  # In the order of their labels.
+    parts: tuple[ReservationPart, ...] = ()
+    maintenances: tuple[BoardMaintenance, ...] = ()
+
+    def part_of(self, reservation_id: int) -> ReservationPart | None:
+        return next((part for part in self.parts if part.id == reservation_id), None)
+
+    def without(self, reservation_ids: Collection[int]) -> "Board":
+        kept = tuple(part for part in self.parts if part.id not in reservation_ids)
+        return self if len(kept) == len(self.parts) else replace(self, parts=kept)
+
+    def with_parts(self, parts: Iterable[ReservationPart]) -> "Board":
+        """With these parts added, or in place of those with their ids."""
+        merged = {part.id: part for part in (*self.parts, *parts)}
+        return replace(self, parts=tuple(merged.values()))
+
+    def labels(self, device_ids: Collection[int]) -> list[str]:
+        return [device.label for device in self.devices if device.id in device_ids]
+
+    def names(self, device_ids: Collection[int]) -> list[str]:
+        return [f"{self.name}/{label}" for label in self.labels(device_ids)]
+
+    def is_closed(self, device_id: int, window: Window) -> bool:
+        return any(
+            maintenance.device_id in (None, device_id) and window.overlaps(maintenance.start, maintenance.end)
+            for maintenance in self.maintenances
+        )
+
+    def in_unbooked_use(self, device: BoardDevice, window: Window, worker: str | None) -> bool:
+        return bool(device.workers) and worker not in device.workers and window.start < self.unbooked_until
+
+    def is_open(self, device: BoardDevice, window: Window, worker: str | None = None) -> bool:
+        """Whether the device can be newly given for the window, if no reservation has it."""
+        return not (
+            device.trouble
+            or self.in_unbooked_use(device, window, worker)
+            or self.is_closed(device.id, window)
+        )
+
+    def taken(self, window: Window) -> set[int]:
+        return {
+            device_id
+            for part in self.parts
+            if window.overlaps(part.start, part.end)
+            for device_id in part.device_ids
+        }
+
+    def free(self, need: Need, window: Window) -> list[BoardDevice]:
+        taken = self.taken(window)
+        return [
+            device
+            for device in self.devices
+            if device.id not in taken and need.accepts(device) and self.is_open(device, window, need.worker)
+        ]

@@ -1,0 +1,243 @@
+"""Turns a request into the hosts that could meet it, or says why none ever could."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from labcore.device_models import NOUNS, is_model, short_model, tpu_generation, tpu_type
+from labcore.refusals import Invalid
+from labcore.requests import Request
+from labcore.words import listing, plural, quoted
+from reservations.scheduling.placement.board import Need
+
+Unit = tuple[Need, ...]  # Hosts that are taken together: mostly one, but all of a TPU slice.
+MOST_NAMED = 12
+
+
+class Stock(NamedTuple):
+    """A host's devices of one model."""
+
+    host_id: int
+    host: str
+    online: bool
+    slice: str | None
+    kind: str
+    model: str
+    total: int
+    taken: int = 0  # In the window asked for.
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Any `take` of the units, the most wanted first. With `anchored`, the first must be among them."""
+
+    units: tuple[Unit, ...]
+    take: int = 1
+    anchored: bool = False
+    near: frozenset[int] = frozenset()  # Hosts that win a tie.
+
+    @property
+    def host_ids(self) -> set[int]:
+        return {need.host_id for unit in self.units for need in unit}
+
+    @property
+    def least(self) -> int:
+        """The fewest devices that would meet it."""
+        return min(map(self.size, self.units), default=0)
+
+    def size(self, unit: Unit) -> int:
+        return sum(need.count for need in unit) * self.take
+
+    def each_need(self, **changes: Any) -> "Demand":
+        units = tuple(tuple(replace(need, **changes) for need in unit) for unit in self.units)
+        return replace(self, units=units)
+
+    def only(self, units: Iterable[Unit]) -> "Demand":
+        """With fewer units, or with none if those left cannot meet it."""
+        kept = tuple(units)
+        enough = len(kept) >= self.take and (not self.anchored or kept[0] == self.units[0])
+        return replace(self, units=kept if enough else ())
+
+    def within(self, host_ids: Collection[int]) -> "Demand":
+        return self.only(unit for unit in self.units if all(need.host_id in host_ids for need in unit))
+
+
+def rank(*, online: bool, near: bool, wanted: int, total: int, taken: int) -> tuple[int, ...]:
+    """Lower is better: the caller's host, then the fullest with room, so that whole hosts stay free."""
+    return not online, not near, total - taken < wanted, not taken, total - taken
+
+
+def resolve(
+    request: Request,
+    stock: Sequence[Stock],
+    *,
+    host_id: int | None = None,
+    hosts: int = 1,
+    near: Collection[int] = (),
+    worker: str | None = None,
+) -> Demand:
+    """`host_id` is a host that must be among those booked."""
+    mine = [row for row in stock if row.kind == request.kind]
+    if not mine:
+        have = sorted({row.kind for row in stock})
+        hint = f"Ask for {have[0]} instead." if have else "An admin can add a host."
+        raise _never(f"This lab has no {request.kind.upper()}s. {hint}")
+    if request.names:
+        if hosts > 1:
+            raise _never("Named devices are on the hosts that they name. Leave out the number of hosts.")
+        groups = [_named(request, mine)]
+    else:
+        groups = _gpu_hosts(request, mine) if request.kind == "gpu" else _tpu_groups(request, mine, hosts)
+
+    def order(group: _Group) -> tuple[int, ...]:
+        return group.host_ids.isdisjoint([host_id]), *rank(
+            online=all(row.online for row in group.rows),
+            near=not group.host_ids.isdisjoint(near),
+            wanted=sum(group.counts.values()),
+            total=sum(row.total for row in group.rows),
+            taken=sum(row.taken for row in group.rows),
+        )
+
+    groups.sort(key=order)
+    if host_id is not None and host_id not in groups[0].host_ids:
+        raise _never(_not_here(request, [row for row in stock if row.host_id == host_id], groups))
+    take = hosts
+    if hosts > 1:
+        slices = [group for group in groups if len(group.counts) == hosts]
+        if slices and host_id in (None, *slices[0].host_ids):
+            groups, take = slices, 1
+        else:
+            groups = [group for group in groups if len(group.counts) == 1]
+    if len(groups) < take or (host_id is not None and host_id not in groups[0].host_ids):
+        raise _never(
+            f"Only {plural(len(groups), 'host')} can give {request}, not {hosts}. Ask for fewer hosts."
+        )
+    if host_id is not None and take == 1:
+        groups = groups[:1]
+    model = request.model if request.kind == "gpu" else ""
+    units = tuple(
+        tuple(
+            Need(host, count, request.kind, model, group.labels.get(host, frozenset()), worker=worker)
+            for host, count in group.counts.items()
+        )
+        for group in groups
+    )
+    return Demand(units, take, anchored=host_id is not None, near=frozenset(near))
+
+
+class _Group(NamedTuple):
+    rows: list[Stock]
+    counts: dict[int, int]  # By host.
+    labels: dict[int, frozenset[str]]
+
+    @property
+    def host_ids(self) -> set[int]:
+        return set(self.counts)
+
+
+def _by_host(stock: Iterable[Stock]) -> dict[int, list[Stock]]:
+    hosts = defaultdict(list)
+    for row in stock:
+        hosts[row.host_id].append(row)
+    return hosts
+
+
+def _gpu_hosts(request: Request, stock: Sequence[Stock]) -> list[_Group]:
+    count = request.count or 1
+    hosts = _by_host(row for row in stock if is_model(request.model, row.model))
+    if not hosts:
+        known = listing(sorted({short_model(row.model) for row in stock}))
+        raise Invalid(
+            f"No GPU here is of the model {quoted(request.model)}. This lab has {known}.",
+            code="unknown_model",
+        )
+    sizes = {host: sum(row.total for row in rows) for host, rows in hosts.items()}
+    if count > (most := max(sizes.values())):
+        fewer = replace(request, count=most)
+        spread = f", or for {fewer} on each of several hosts" if len(hosts) > 1 else ""
+        noun = f"{request.model.upper()} GPU".strip()
+        raise _never(
+            f"No host has {plural(count, noun)}: the most on one is {most}. Ask for {fewer}{spread}."
+        )
+    return [_Group(rows, {host: count}, {}) for host, rows in hosts.items() if sizes[host] >= count]
+
+
+def _whole_tpus(stock: Sequence[Stock]) -> list[_Group]:
+    together = defaultdict(list)
+    for row in stock:
+        together[row.slice or row.host_id].append(row)
+    return [
+        _Group(rows, {host: sum(row.total for row in own) for host, own in _by_host(rows).items()}, {})
+        for rows in together.values()
+    ]
+
+
+def _tpu_groups(request: Request, stock: Sequence[Stock], hosts: int) -> list[_Group]:
+    groups = _whole_tpus(stock)
+    generation, dash, size = request.model.partition("-")
+    wanted = tpu_generation(generation) + dash + size
+
+    def matches(group: _Group) -> bool:
+        first, chips = group.rows[0], sum(group.counts.values())
+        names = ("", tpu_generation(first.model), tpu_type(first.model, chips), (first.slice or "").lower())
+        each = chips // hosts if hosts == len(group.counts) else chips
+        return (wanted in names or request.model in names) and request.count in (None, each)
+
+    if found := [group for group in groups if matches(group)]:
+        return found
+    offers = {(tpu_type(group.rows[0].model, chips), chips) for group in groups if (chips := _chips(group))}
+    text = "TPUs are booked by whole host or slice"
+    for name, chips in sorted(offers):
+        if name.endswith(f"-{request.count}") and chips != request.count:
+            number = "four" if chips == 4 else chips
+            raise _never(
+                f"{text}, and counted in chips. A {name} has {number} chips: the {request.count} counts "
+                f"cores. Ask for tpu:{chips} or tpu:{name}."
+            )
+    known = listing(f"tpu:{name} ({plural(chips, 'chip')})" for name, chips in sorted(offers))
+    raise _never(f"{text}, and none matches {request}. This lab has {known}.")
+
+
+def _chips(group: _Group) -> int:
+    return sum(group.counts.values())
+
+
+def _named(request: Request, stock: Sequence[Stock]) -> _Group:
+    ids = {row.host.lower(): row.host_id for row in stock} | {row.host: row.host_id for row in stock}
+    labels: dict[int, frozenset[str]] = {}
+    for name in request.names:
+        host, _, label = name.partition("/")
+        if (host_id := ids.get(host, ids.get(host.lower()))) is None:
+            known = some(row.host for row in stock)
+            raise _never(f"No host named {quoted(host)} has {request.kind.upper()}s. These have: {known}.")
+        labels[host_id] = labels.get(host_id, frozenset()) | {label}
+    counts = {host: len(named) for host, named in labels.items()}
+    for whole in _whole_tpus(stock) if request.kind == "tpu" else ():
+        if whole.host_ids & set(counts) and any(counts.get(host, 0) < n for host, n in whole.counts.items()):
+            hosts = some(row.host for row in whole.rows)
+            raise _never(
+                f"TPUs are booked by whole host or slice: all {_chips(whole)} chips of {hosts}. "
+                f"Name them all, or ask for tpu on {whole.rows[0].host}."
+            )
+    return _Group([row for row in stock if row.host_id in labels], counts, labels)
+
+
+def _not_here(request: Request, here: Sequence[Stock], groups: Sequence[_Group]) -> str:
+    others = some(row.host for group in groups for row in group.rows)
+    if not here:
+        return f"That host has no devices to book. {request} is on {others}."
+    has = listing(plural(row.total, f"{short_model(row.model)} {NOUNS[row.kind]}") for row in here)
+    part = f", as part of the slice {here[0].slice}" if here[0].slice else ""
+    return f"{here[0].host} cannot give {request}: it has {has}{part}. Ask on {others}."
+
+
+def some(names: Iterable[str]) -> str:
+    """A list that stays short in a lab of any size."""
+    ordered = sorted(set(names))
+    rest = [f"{len(ordered) - MOST_NAMED} more"] if len(ordered) > MOST_NAMED else []
+    return listing(ordered[:MOST_NAMED] + rest)
+
+
+def _never(message: str) -> Invalid:
+    return Invalid(message, code="no_such_devices")

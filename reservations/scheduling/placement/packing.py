@@ -1,0 +1,196 @@
+"""Finds devices on one host, moving reservations that have not started if that makes room."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from labcore.device_models import is_model
+from reservations.scheduling.placement.board import Board, BoardDevice, Need, ReservationPart
+from reservations.scheduling.windows import Window, crowded, first_gap
+
+NEWCOMER = -1
+
+
+@dataclass(frozen=True)
+class Fit:
+    host_id: int
+    device_ids: frozenset[int]
+    moves: tuple[ReservationPart, ...] = ()  # Other reservations, on their new devices.
+
+
+def fit(board: Board, need: Need, window: Window) -> Fit | None:
+    if not board.online and window.start <= board.now:
+        return None
+    free = board.free(need, window)
+    if len(free) >= need.count and need.must <= {device.id for device in free}:
+        renewing = {
+            device_id
+            for part in board.parts
+            if part.renews and part.end <= window.start
+            for device_id in part.device_ids
+        }
+        free.sort(
+            key=lambda device: (device.id not in need.must, _dislike(device, need), device.id in renewing)
+        )
+        return Fit(board.id, frozenset(device.id for device in free[: need.count]))
+    devices = [
+        device
+        for device in board.devices
+        if need.accepts(device) and board.is_open(device, window, need.worker)
+    ]
+    ids = frozenset(device.id for device in devices)
+    if len(devices) < need.count or not need.must <= ids:
+        return None
+    devices.sort(key=lambda device: _dislike(device, need))
+    return _repack(board, window, need.count, devices, pinned=ids if len(ids) == need.count else need.must)
+
+
+def stretch(board: Board, part: ReservationPart, end: datetime) -> Fit | None:
+    """Room for a part to last until `end`. It keeps its devices if it can, and always once it has begun."""
+    rest, added = board.without([part.id]), Window(part.end, end)
+    whole = Window(part.start, end)
+    own = [
+        device
+        for device in board.devices
+        if device.id in part.device_ids and not board.is_closed(device.id, added)
+    ]
+    if len(own) == len(part.device_ids):
+        if not part.device_ids & rest.taken(added):
+            return Fit(board.id, part.device_ids)
+        if found := _repack(rest, whole, len(own), own, pinned=part.device_ids):
+            return found
+    if not part.movable:
+        return None
+    others = [device for device in _alternatives(board, part) if board.is_open(device, whole)]
+    return _repack(rest, whole, len(part.device_ids), own + others, pinned=frozenset())
+
+
+def reach(board: Board, part: ReservationPart, end: datetime) -> datetime:
+    """How far towards `end` a reservation's part can be stretched."""
+    if stretch(board, part, end):
+        return end
+    starts = {other.start for other in board.parts} | {
+        maintenance.start for maintenance in board.maintenances
+    }
+    reached = part.end
+    for stop in sorted(start for start in starts if part.end < start < end):
+        if not stretch(board, part, stop):
+            break
+        reached = stop
+    return reached
+
+
+def earliest(
+    board: Board,
+    need: Need,
+    length: timedelta,
+    start: datetime,
+    before: datetime,
+    barred: Sequence[Window] = (),
+) -> datetime | None:
+    """The first time from `start`, and before `before`, at which the need fits outside `barred`."""
+    sound = {device.id for device in board.devices if not device.trouble}
+    if (
+        not board.online
+        or sum(device.id in sound and need.accepts(device) for device in board.devices) < need.count
+    ):
+        return None
+    # No packing helps while too few devices are left, which rules most times out at little cost.
+    loads = [(part.start, part.end, len(part.device_ids & sound)) for part in board.parts]
+    hopeless = sorted([*crowded(loads, len(sound) - need.count), *barred])
+    openings = {part.end for part in board.parts} | {maintenance.end for maintenance in board.maintenances}
+    openings |= {board.unbooked_until, *(window.end for window in barred)}
+    later = iter(sorted(openings))
+    while (start := first_gap(hopeless, start, length)) < before:
+        if fit(board, need, Window(start, start + length)):
+            return start
+        start = next((opening for opening in later if opening > start), before)
+    return None
+
+
+def _dislike(device: BoardDevice, need: Need) -> tuple[bool, int]:
+    """The person's own unbooked work draws them to a device, and anyone else's keeps them off it."""
+    return device.id not in need.prefer, -1 if need.worker in device.workers else len(device.workers)
+
+
+def _alternatives(board: Board, part: ReservationPart) -> list[BoardDevice]:
+    """The other devices that would do for a reservation's part, those of the model that it has now first."""
+    own = [device for device in board.devices if device.id in part.device_ids]
+    models = {device.model for device in own}
+    others = (
+        device
+        for device in board.devices
+        if device.id not in part.device_ids
+        and device.kind == own[0].kind
+        and is_model(part.model, device.model)
+    )
+    return sorted(others, key=lambda device: device.model not in models)
+
+
+def _repack(
+    board: Board, window: Window, count: int, devices: Sequence[BoardDevice], pinned: frozenset[int]
+) -> Fit | None:
+    """One greedy pass in start order, with a newcomer that takes `pinned` and the rest from `cards`.
+
+    This is the colouring of an interval graph. Running reservations start before all others, so unless a
+    coming one is tied to its devices, it succeeds whenever enough devices are free at every moment.
+    """
+    if not board.online:
+        board = replace(board, parts=tuple(part._replace(movable=False) for part in board.parts))
+    table = _Table(board)
+    if not all(table.is_free(device_id, window) for device_id in pinned):
+        return None
+    for device_id in pinned:
+        table.fixed[device_id].append(window)
+
+    newcomer = ReservationPart(NEWCOMER, window.start, window.end, frozenset())
+    movable = [part for part in board.parts if part.movable]
+    device_ids, moves = pinned, []
+    for part in sorted([*movable, newcomer], key=lambda part: part.start):
+        span = Window(part.start, part.end)
+        if part is newcomer:
+            kept, missing, choices = frozenset[int](), count - len(pinned), devices
+        else:
+            # What a reservation has, it may keep, even under a fault or maintenance that came later.
+            kept = frozenset(device_id for device_id in part.device_ids if table.is_free(device_id, span))
+            missing = len(part.device_ids - kept)
+            others = _alternatives(board, part) if missing else []
+            choices = [device for device in others if board.is_open(device, span)]
+        chosen = table.choose(choices, missing, span)
+        if len(chosen) < missing:
+            return None
+        table.give(kept | chosen, span)
+        if part is newcomer:
+            device_ids |= chosen
+        elif chosen:
+            moves.append(part._replace(device_ids=kept | chosen))
+    return Fit(board.id, device_ids, tuple(moves))
+
+
+class _Table:
+    """Which devices are spoken for, part of the way through a pass."""
+
+    def __init__(self, board: Board) -> None:
+        self.fixed: defaultdict[int, list[Window]] = defaultdict(list)
+        self.wanted: defaultdict[int, list[Window]] = defaultdict(list)
+        self.given_until: dict[int, datetime] = {}
+        for part in board.parts:
+            for device_id in part.device_ids:
+                (self.wanted if part.movable else self.fixed)[device_id].append(Window(part.start, part.end))
+
+    def is_free(self, device_id: int, span: Window) -> bool:
+        return self.given_until.get(device_id, span.start) <= span.start and not any(
+            span.overlaps(*window) for window in self.fixed[device_id]
+        )
+
+    def choose(self, devices: Iterable[BoardDevice], count: int, span: Window) -> frozenset[int]:
+        """Up to `count` free devices, those that displace the fewest later reservations first."""
+        if not count:
+            return frozenset()
+        free = [device.id for device in devices if self.is_free(device.id, span)]
+        free.sort(key=lambda device_id: sum(span.overlaps(*window) for window in self.wanted[device_id]))
+        return frozenset(free[:count])
+
+    def give(self, device_ids: Iterable[int], span: Window) -> None:
+        self.given_until.update(dict.fromkeys(device_ids, span.end))

@@ -1,0 +1,90 @@
+"""Places a demand across hosts: in a given window, or in the earliest one that fits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from reservations.scheduling.placement import packing
+from reservations.scheduling.placement.board import Board
+from reservations.scheduling.placement.demand import Demand, Unit, rank
+from reservations.scheduling.placement.packing import Fit
+from reservations.scheduling.windows import Window
+
+Boards = Callable[[int], Board]
+Barred = Callable[[int], Sequence[Window]]  # When the user may not hold that many more devices.
+
+
+@dataclass(frozen=True)
+class Placement:
+    window: Window
+    fits: tuple[Fit, ...]
+
+    @property
+    def device_ids(self) -> frozenset[int]:
+        return frozenset(device_id for fit in self.fits for device_id in fit.device_ids)
+
+    @property
+    def host_ids(self) -> set[int]:
+        return {fit.host_id for fit in self.fits}
+
+
+def place(boards: Boards, demand: Demand, window: Window) -> Placement | None:
+    """The first units that fit. Hosts after those are never looked at."""
+    fits: list[Fit] = []
+    taken = 0
+    for unit in demand.units:
+        found = [fit for need in unit if (fit := packing.fit(boards(need.host_id), need, window))]
+        if len(found) == len(unit):
+            fits += found
+            if (taken := taken + 1) == demand.take:
+                return Placement(window, tuple(fits))
+        elif demand.anchored and not taken:
+            break
+    return None
+
+
+def earliest(
+    boards: Boards,
+    demand: Demand,
+    length: timedelta,
+    start: datetime,
+    before: datetime,
+    barred: Barred = lambda count: (),
+) -> Placement | None:
+    """The first placement on online hosts that starts from `start` and before `before`."""
+
+    def opening(unit: Unit, start: datetime) -> datetime:
+        while start < before:
+            latest = max(
+                packing.earliest(boards(need.host_id), need, length, start, before, barred(demand.size(unit)))
+                or before
+                for need in unit
+            )
+            if latest == start or len(unit) == 1:
+                return latest
+            start = latest
+        return before
+
+    # No time before the take-th soonest opening can work, so jump there until enough units agree.
+    while len(demand.units) >= demand.take and start < before:
+        openings = [opening(unit, start) for unit in demand.units]
+        start = max(sorted(openings)[demand.take - 1], openings[0] if demand.anchored else start)
+        ready = [unit for unit, at in zip(demand.units, openings, strict=True) if at == start]
+        if start < before and (enough := demand.only(ready)).units:
+            window = Window(start, start + length)
+            return place(boards, _fullest_first(boards, enough, window), window)
+    return None
+
+
+def _fullest_first(boards: Boards, demand: Demand, window: Window) -> Demand:
+    def order(unit: Unit) -> tuple[int, ...]:
+        return rank(
+            online=True,
+            near=any(need.host_id in demand.near for need in unit),
+            wanted=sum(need.count for need in unit),
+            total=sum(len(boards(need.host_id).devices) for need in unit),
+            taken=sum(len(boards(need.host_id).taken(window)) for need in unit),
+        )
+
+    fixed = int(demand.anchored)
+    return replace(demand, units=(*demand.units[:fixed], *sorted(demand.units[fixed:], key=order)))

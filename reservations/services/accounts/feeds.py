@@ -1,0 +1,75 @@
+"""A person's reservations as an iCalendar feed, at an address that only they know."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Prefetch
+from django.urls import reverse
+from django.utils.crypto import constant_time_compare, salted_hmac
+from icalendar import Calendar, Event
+
+from labcore.refusals import NotFound
+from labcore.text import plain
+from reservations.models import Allocation, Reservation, User
+from reservations.services.accounts import identity
+from reservations.services.core import audit
+from reservations.services.core.actors import Actor
+
+PAST_SHOWN = timedelta(days=30)
+MOST_EVENTS = 1000
+
+
+def address(user: User) -> str:
+    return settings.PUBLIC_URL + reverse("feed", args=[user.pk, _key(user)])
+
+
+def owner(user_id: int, key: str) -> User:
+    user = User.objects.filter(pk=user_id, is_active=True).first()
+    if user is None or not constant_time_compare(key, _key(user)):
+        raise NotFound("This calendar feed is gone. Your account page has the present address.")
+    return user
+
+
+def change_address(*, actor: Actor, now: datetime) -> None:
+    user = identity.person(actor)
+    user.feed_version += 1
+    with transaction.atomic():
+        user.save(update_fields=["feed_version"])
+        audit.record("user.feed_changed", actor, user, now=now)
+
+
+def calendar(user: User, now: datetime) -> bytes:
+    feed = Calendar()
+    feed.add("prodid", "-//labctl//reservations//EN")
+    feed.add("version", "2.0")
+    feed.add("x-wr-calname", f"labctl: {user.username}")
+    held = Allocation.objects.select_related("device__host").order_by("device__host__name", "device__number")
+    shown = user.reservations.filter(end__gt=now - PAST_SHOWN).exclude(
+        end_reason=Reservation.EndReason.CANCELLED
+    )
+    for reservation in shown.prefetch_related(Prefetch("allocations", held)).order_by("-end")[:MOST_EVENTS]:
+        feed.add_component(_event(reservation, now))
+    return bytes(feed.to_ical())
+
+
+def _event(reservation: Reservation, now: datetime) -> Event:
+    devices = [allocation.device for allocation in reservation.allocations.all()]
+    hosts = ", ".join(dict.fromkeys(device.host.name for device in devices))
+    waiting = reservation.state == Reservation.State.WAITING
+    title = f"{reservation.request} on {hosts}" + (" (latest start)" if waiting else "")
+    event = Event()
+    event.add("uid", f"{reservation.uuid}@labctl")
+    event.add("dtstamp", now)
+    event.add("dtstart", reservation.start)
+    event.add("dtend", reservation.end)
+    event.add("summary", f"{title}: {plain(reservation.note)}" if reservation.note else title)
+    event.add("description", f"{reservation}: {', '.join(device.name for device in devices)}")
+    event.add("location", hosts)
+    event.add("status", "TENTATIVE" if waiting else "CONFIRMED")
+    event.add("transp", "TRANSPARENT")  # A job that is running does not make its owner busy.
+    return event
+
+
+def _key(user: User) -> str:
+    return salted_hmac("labctl.feed", f"{user.pk}:{user.feed_version}", algorithm="sha256").hexdigest()[:40]

@@ -1,0 +1,93 @@
+"""Projects: groups of people with limits and hosts in common."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from django.db import transaction
+
+from labcore.refusals import Busy, Invalid, NotFound
+from labcore.words import listing, quoted
+from reservations.models import Host, Project, User
+from reservations.services.core import audit, policy
+from reservations.services.core.actors import Actor, require_admin
+from reservations.services.core.locking import placement_lock
+
+NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
+
+
+def find(name: str) -> Project:
+    project = Project.objects.filter(name=name).first() if NAME.fullmatch(name) else None
+    if project is None:
+        raise NotFound(f"There is no project {quoted(name)}.")
+    return project
+
+
+def add(
+    name: str,
+    *,
+    members: Iterable[str] | None = None,
+    hosts: Iterable[str] | None = None,
+    limits: Mapping[str, str] | None = None,
+    actor: Actor,
+    now: datetime,
+) -> Project:
+    require_admin(actor)
+    if not NAME.fullmatch(name):
+        raise Invalid(
+            f"{quoted(name)} cannot be a project's name. Use up to 64 letters, digits and hyphens.",
+            code="bad_name",
+        )
+    with placement_lock():
+        project, made = Project.objects.get_or_create(name=name)
+        if not made:
+            raise Busy(f"The project {name} exists. Change it, or choose another name.", code="exists")
+        audit.record("project.added", actor, project, now=now)
+        return change(project, members=members, hosts=hosts, limits=limits, actor=actor, now=now)
+
+
+def change(
+    project: Project,
+    *,
+    members: Iterable[str] | None = None,
+    hosts: Iterable[str] | None = None,
+    limits: Mapping[str, str] | None = None,
+    actor: Actor,
+    now: datetime,
+) -> Project:
+    """Members and hosts are replaced; no hosts means any. Limits are merged. Existing bookings stand."""
+    require_admin(actor)
+    told = []
+    with transaction.atomic():
+        if members is not None:
+            people = _every(
+                members, {user.username: user.pk for user in User.objects.only("username")}, "user"
+            )
+            project.members.set(people.values())
+            told.append(f"members: {', '.join(people) or 'none'}")
+        if hosts is not None:
+            chosen = _every(hosts, dict(Host.objects.values_list("name", "pk")), "host")
+            project.hosts.set(chosen.values())
+            told.append(f"hosts: {', '.join(chosen) or 'any'}")
+        if limits is not None:
+            project.limits = policy.clean_limits({**project.limits, **limits})
+            project.save(update_fields=["limits"])
+            told += [f"{key}={value}" for key, value in limits.items()]
+        if told:
+            audit.record("project.changed", actor, project, "; ".join(told), now=now)
+    return project
+
+
+def remove(project: Project, *, actor: Actor, now: datetime) -> None:
+    """Its reservations stand, with no project."""
+    require_admin(actor)
+    with placement_lock():
+        audit.record("project.removed", actor, project, now=now)
+        Project.objects.filter(pk=project.pk).delete()
+
+
+def _every(names: Iterable[str], known: Mapping[str, int], noun: str) -> dict[str, int]:
+    wanted = sorted(set(names))
+    if missing := [quoted(name) for name in wanted if name not in known]:
+        raise Invalid(f"There is no {noun} {listing(missing[:10], 'or')}. Check the spelling.")
+    return {name: known[name] for name in wanted}

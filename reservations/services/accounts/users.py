@@ -1,0 +1,182 @@
+"""Accounts: what admins do to them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from django.contrib.auth.hashers import make_password
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.db import transaction
+
+from labcore.refusals import Busy, Forbidden, Invalid, NotFound
+from labcore.words import quoted
+from reservations.models import Allocation, Reservation, User
+from reservations.services.accounts import api_tokens, identity
+from reservations.services.booking import changes
+from reservations.services.core import audit, policy, wake
+from reservations.services.core.actors import SYSTEM, Actor, require_admin
+from reservations.services.core.locking import placement_lock
+
+LONGEST_ADDRESS = 254
+
+
+def find(name: str) -> User:
+    user = User.objects.filter(username=name).first() if identity.NAME.fullmatch(name) else None
+    if user is None:
+        raise NotFound(
+            f"There is no user {quoted(name)}. An account is made when its owner first runs labctl."
+        )
+    return user
+
+
+def add_user(
+    name: str, *, admin: bool = False, email: str = "", unix_name: str = "", actor: Actor, now: datetime
+) -> User:
+    """Make an account. Its Unix name is `name`, unless another is given.
+
+    A host may already have made it. It then gains the address and admin rights given, and loses nothing.
+    """
+    require_admin(actor)
+    identity.check_name(name)
+    email = checked_address(email)
+    with placement_lock():
+        defaults = {
+            "unix_name": None if unix_name or User.objects.filter(unix_name=name).exists() else name,
+            "email": email or identity.default_address(unix_name or name),
+            "is_staff": admin,
+            "password": make_password(None),
+            "date_joined": now,
+        }
+        user, made = User.objects.get_or_create(username=name, defaults=defaults)
+        if made:
+            audit.record("user.added", actor, user, "as an admin" if admin else "", now=now)
+        if not user.is_active:
+            raise Busy(f"{name} exists and is disabled. Enable the account first.", code="exists")
+        if admin:
+            set_admin(user, True, actor=actor, now=now)
+        if email:
+            set_email(user, email, actor=actor, now=now)
+        if unix_name:
+            set_unix_name(user, unix_name, actor=actor, now=now)
+    return user
+
+
+def issue_token(user: User, name: str, *, actor: Actor, now: datetime) -> str:
+    return api_tokens.issue(user, name, actor=actor, now=now)[1]
+
+
+def set_admin(user: User, admin: bool, *, actor: Actor, now: datetime) -> None:
+    require_admin(actor)
+    if not admin:
+        _refuse_own(user, actor, "take away your own admin rights")
+    _change(user, "is_staff", admin, "user.promoted" if admin else "user.demoted", actor, now)
+
+
+def set_email(user: User, address: str, *, actor: Actor, now: datetime) -> None:
+    """Where password resets go."""
+    if actor.user != user:
+        require_admin(actor)
+    address = checked_address(address)
+    if address == user.email:
+        return
+    identity.require_proof(actor, "change where password resets are mailed")
+    with transaction.atomic():
+        user.links.exclude(purpose="sign_in").delete()  # They went to the old address.
+        user.email_self_set = not actor.is_admin
+        user.save(update_fields=["email_self_set"])
+        _change(user, "email", address, "user.email_changed", actor, now, address)
+
+
+def set_unix_name(user: User, unix_name: str, *, actor: Actor, now: datetime) -> None:
+    require_admin(actor)
+    if unix_name:
+        identity.check_name(unix_name)
+    if (unix_name or None) == user.unix_name:
+        return
+    with placement_lock():
+        if other := User.objects.filter(unix_name=unix_name).first():
+            raise Busy(
+                f"{unix_name} is the Unix name of {other.username}. Clear it there first.", code="exists"
+            )
+        # The host would take the work running under the old name for a stranger's, and end it.
+        if (
+            user.unix_name
+            and user.reservations.filter(state__in=Reservation.OPEN_STATES, start__lte=now).exists()
+        ):
+            raise Busy(f"{user.username} has a running reservation. Change the Unix name after it ends.")
+        _change(user, "unix_name", unix_name or None, "user.unix_name_changed", actor, now, unix_name)
+        held = Allocation.objects.filter(reservation__user=user, live=True)
+        wake.hosts_changed(set(held.values_list("device__host_id", flat=True)))
+
+
+def set_limits(user: User, typed: Mapping[str, str], *, actor: Actor, now: datetime) -> None:
+    """Change this person's exceptions to the policy's limits. An empty value drops one."""
+    require_admin(actor)
+    limits = policy.clean_limits({**user.limits, **typed})
+    text = " ".join(f"{key}={value}" for key, value in limits.items())
+    _change(user, "limits", limits, "user.limits_changed", actor, now, text)
+
+
+def disable(user: User, *, actor: Actor, now: datetime) -> None:
+    """Take away the account's tokens, links, password, browser sessions and reservations."""
+    require_admin(actor)
+    _refuse_own(user, actor, "disable your own account")
+    with placement_lock():
+        _change(user, "is_active", False, "user.disabled", actor, now)
+        user.set_unusable_password()  # Browser sessions are tied to it, so enabling revives none.
+        user.feed_version += 1
+        user.save(update_fields=["password", "feed_version"])
+        user.tokens.all().delete()
+        user.links.all().delete()
+        end_for_disabled(now, actor)
+
+
+def end_for_disabled(now: datetime, actor: Actor = SYSTEM) -> None:
+    """Background work calls this too: a request that was let in just before a disabling can still book."""
+    unended = Reservation.objects.filter(user__is_active=False, state__in=Reservation.OPEN_STATES)
+    if not unended.exists():
+        return
+    with placement_lock():
+        # Running ones go last, or their end would start the same person's waits.
+        for reason, rows in [("cancelled", unended.exclude(start__lte=now)), ("reclaimed", unended.all())]:
+            changes.end_many(rows, reason, "The account was disabled.", actor=actor, now=now)
+
+
+def enable(user: User, *, actor: Actor, now: datetime) -> None:
+    require_admin(actor)
+    _change(user, "is_active", True, "user.enabled", actor, now)
+
+
+def set_active(user: User, active: bool, *, actor: Actor, now: datetime) -> None:
+    (enable if active else disable)(user, actor=actor, now=now)
+
+
+def checked_address(address: str) -> str:
+    """A mail address, or nothing."""
+    address = address.strip()
+    try:
+        if address:
+            validate_email(address)
+        if len(address) > LONGEST_ADDRESS or not address.isprintable():
+            raise ValidationError("unusable")
+    except ValidationError:
+        raise Invalid(
+            f"{quoted(address)} is not a mail address. One looks like maria@example.org.", code="bad_address"
+        ) from None
+    return address
+
+
+def _refuse_own(user: User, actor: Actor, doing: str) -> None:
+    if actor.user == user:
+        raise Forbidden(f"You cannot {doing}, as the lab might be left with no admin. Ask another admin.")
+
+
+def _change(
+    user: User, field: str, value: object, action: str, actor: Actor, now: datetime, text: str = ""
+) -> None:
+    if getattr(user, field) == value:
+        return
+    setattr(user, field, value)
+    with transaction.atomic():
+        user.save(update_fields=[field])
+        audit.record(action, actor, user, text, now=now)

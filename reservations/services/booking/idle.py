@@ -1,0 +1,142 @@
+"""Asks the holders of unused reservations and, if the policy says so, releases them for those who wait."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from django.core import signing
+from django.db.models import Q
+from django.urls import reverse
+
+from labcore.refusals import Busy, Invalid, NotFound
+from labcore.words import duration_text, time_text
+from reservations.models import Allocation, Reservation
+from reservations.services.booking import changes
+from reservations.services.core import audit, policy
+from reservations.services.core.actors import SYSTEM, Actor, zone_of
+from reservations.services.core.locking import placement_lock
+from reservations.services.notify import notices
+from reservations.services.placement.planner import Planner
+from reservations.services.usage.samples import Reading
+
+State = Reservation.State
+LINK_SALT = "labctl.idle"
+LINK_LIFE = timedelta(days=7)
+
+
+def review(now: datetime) -> None:
+    rules = policy.current()
+    for reservation in _unused(now):
+        after = rules.idle_after if reservation.last_used else rules.no_show_after
+        # Each write names the state that it was decided on, since a report of work can come at any moment.
+        unchanged = Reservation.objects.filter(
+            pk=reservation.pk,
+            state=State.ACTIVE,
+            idle_since=reservation.idle_since,
+            idle_asked=reservation.idle_asked,
+        )
+        if reservation.idle_since is None:
+            unchanged.update(idle_since=now)
+        elif after is None or now - reservation.idle_since < after:
+            continue
+        elif reservation.idle_asked is None:
+            with placement_lock():
+                if unchanged.update(idle_asked=now):
+                    _ask(reservation, now - reservation.idle_since, rules, now)
+        elif rules.idle_release and now - reservation.idle_asked >= rules.idle_release_after:
+            with placement_lock():
+                if _is_awaited(reservation, now) and unchanged.update(idle_asked=reservation.idle_asked):
+                    _release(reservation, now - reservation.idle_since, now)
+
+
+def keep(reservation: Reservation, *, actor: Actor, now: datetime) -> Reservation:
+    """The holder still wants it: the time unused counts anew."""
+    changes.require_owner(actor, reservation)
+    with placement_lock():
+        reservation.refresh_from_db()
+        if reservation.state == State.ENDED:
+            raise Busy(f"{reservation} has ended ({reservation.end_reason}). Book a new one.", code="ended")
+        reservation.idle_since = reservation.idle_asked = None
+        reservation.save(update_fields=["idle_since", "idle_asked"])
+        audit.record("reservation.kept", actor, reservation, now=now)
+    return reservation
+
+
+def link_token(reservation: Reservation, now: datetime) -> str:
+    """Lets whoever has the mail keep or release this one reservation, without signing in."""
+    return signing.Signer(salt=LINK_SALT, sep=".").sign(f"{reservation.uuid.hex}-{int(now.timestamp())}")
+
+
+def read_link(token: str, now: datetime) -> Reservation:
+    """Changes nothing, since mail scanners open links."""
+    try:
+        uuid, _, made = signing.Signer(salt=LINK_SALT, sep=".").unsign(token).partition("-")
+    except signing.BadSignature:
+        raise NotFound("This link is not one that labctl made. Check that all of it was copied.") from None
+    found = Reservation.objects.select_related("user").filter(uuid=uuid, user__is_active=True).first()
+    if found is None or now.timestamp() - int(made) > LINK_LIFE.total_seconds():
+        raise NotFound("This link has expired. Sign in to keep or release the reservation.")
+    return found
+
+
+def answer_link(token: str, answer: str, *, now: datetime) -> Reservation:
+    reservation = read_link(token, now)
+    if answer not in ("keep", "release"):
+        raise Invalid("Choose keep or release.")
+    act = keep if answer == "keep" else changes.release
+    return act(reservation, actor=Actor(reservation.user), now=now)
+
+
+def _unused(now: datetime) -> list[Reservation]:
+    """Those whose every device is known to be idle. For the others, the time unused starts over."""
+    held = Allocation.objects.filter(live=True, reservation__state=State.ACTIVE, start__lte=now)
+    idle: dict[int, bool] = defaultdict(lambda: True)
+    for allocation in held.select_related("device__host"):
+        device = allocation.device
+        # A device that its holder cannot open yet is not idle by their choice.
+        usable = device.host.online and not (device.fault or device.quarantine or device.waiting_for)
+        idle[allocation.reservation_id] &= usable and Reading.of(device).idle
+    unused = [pk for pk, is_idle in idle.items() if is_idle]
+    counting = Reservation.objects.filter(state=State.ACTIVE, idle_since__isnull=False).exclude(pk__in=unused)
+    for pk in counting.values_list("pk", flat=True):
+        Reservation.objects.filter(pk=pk).update(idle_since=None, idle_asked=None)
+    return list(Reservation.objects.filter(pk__in=unused).select_related("user"))
+
+
+def _is_awaited(reservation: Reservation, now: datetime) -> bool:
+    """Whether somebody else waits for devices like these, on a host of these, and could start now."""
+    planner = Planner(now)
+    places = set(reservation.allocations.values_list("device__host", "device__kind"))
+    waits = Reservation.objects.filter(state=State.WAITING).exclude(user=reservation.user)
+    labels = set(reservation.allocations.values_list("device__label", flat=True))
+    for wait in waits.filter(Q(not_before=None) | Q(not_before__lte=now)):
+        try:
+            needs = [need for unit in planner.demand(wait).units for need in unit]
+        except Invalid:  # Its devices have been retired.
+            continue
+        if any((n.host_id, n.kind) in places and (not n.labels or n.labels & labels) for n in needs):
+            return True
+    return False
+
+
+def _ask(reservation: Reservation, unused: timedelta, rules: policy.Policy, now: datetime) -> None:
+    what = "has been idle" if reservation.last_used else "has not been used"
+    subject = f"{reservation} {what} for {duration_text(unused)}"
+    text = f"{subject}. Do you still need it?"
+    if rules.idle_release:
+        deadline = time_text(now + rules.idle_release_after, zone_of(reservation.user), now)
+        text += f" From {deadline} it is released, and its processes ended, if someone is waiting."
+    text += f" To answer: labctl keep {reservation.pk}, or labctl release {reservation.pk}"
+    page = reverse("idle-link", args=[link_token(reservation, now)])
+    links = [("Keep it", page), ("Release it", f"{page}?answer=release")]
+    # A mail that warns of work being ended cannot be turned off.
+    kind = "idle_release" if rules.idle_release else "idle"
+    notices.tell(reservation.user, kind, text, now=now, subject=subject, reservation=reservation, links=links)
+    audit.record("reservation.idle_asked", SYSTEM, reservation, subject, now=now)
+
+
+def _release(reservation: Reservation, unused: timedelta, now: datetime) -> None:
+    reason = Reservation.EndReason.IDLE if reservation.last_used else Reservation.EndReason.NO_SHOW
+    detail = f"It was unused for {duration_text(unused)}, and someone was waiting."
+    changes.end(reservation, reason, detail, actor=SYSTEM, now=now)
+    text = f"{reservation} was released. {detail}"
+    notices.tell(reservation.user, "ended", text, now=now, reservation=reservation, urgent=True)

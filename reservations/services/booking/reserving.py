@@ -1,0 +1,172 @@
+"""Books devices: now, later, or as soon as they are free."""
+
+from datetime import datetime, tzinfo
+
+from labcore.refusals import Invalid, Refusal
+from labcore.words import listing, plural, time_text
+from reservations.models import Reservation
+from reservations.scheduling.limits.quotas import Allowance
+from reservations.scheduling.placement.demand import Demand
+from reservations.scheduling.placement.search import Placement
+from reservations.scheduling.windows import Window
+from reservations.services.booking import drafts
+from reservations.services.booking.drafts import Booking
+from reservations.services.core.actors import Actor, zone_of
+from reservations.services.placement import (
+    allowances,
+    continuation,
+    deadlines,
+    messages,
+    queue,
+    renewal,
+    rounding,
+)
+from reservations.services.placement.planner import Planner, planning
+from reservations.services.placement.slots import Finder, Slot
+
+State = Reservation.State
+
+
+def reserve(booking: Booking, *, actor: Actor, now: datetime) -> Reservation:
+    zone, near = booking.zone_for(actor), booking.near(actor)
+    with planning(now) as planner:
+        if earlier := drafts.booked_before(booking, drafts.holder(booking, actor)):
+            return earlier
+        reservation, window = drafts.draft(planner, booking, actor)
+        deadlines.catch_up(planner)
+        demand = checked_demand(planner, reservation, window, [near.pk] if near else [])
+        window = rounding.after_printed_end(planner, reservation, demand, window)
+        allowance = allowances.allowance(planner, reservation)
+        demand = within_limits(reservation, demand, window, allowance, zone, can_wait=booking.wait)
+
+        allowed = (
+            demand if reservation.exempt or not booking.wait else _allowed(demand, window, allowance, zone)
+        )
+        placement = continuation.place(planner, reservation, allowed, window, zone)
+        finder = Finder(planner, demand, None if reservation.exempt else allowance, zone)
+        if placement:
+            reservation.state = State.ACTIVE if window.start <= now else State.SCHEDULED
+        elif booking.wait:
+            placement = _join_queue(finder, reservation, window)
+        else:
+            raise finder.refusal(reservation, window)
+
+        if placement:
+            planner.put(reservation, placement)
+            continuation.join_next(planner, reservation, zone)
+            _bound_renewal(planner, reservation, zone)
+        else:
+            reservation.save()
+        messages.record(planner, reservation, "booked", actor)
+        if reservation.user != actor.user:
+            has = f"has {messages.place(planner, reservation)}" if placement else "is waiting"
+            messages.tell(planner, reservation, "changed", f"{actor} booked for you. {reservation} {has}.")
+        renewal.warn_those_blocked(planner)
+    return reservation
+
+
+def find_slots(booking: Booking, *, actor: Actor, now: datetime, limit: int = 5) -> list[Slot]:
+    """The earliest options from the booking's start. It books nothing, and so takes no lock."""
+    planner, zone, near = Planner(now), booking.zone_for(actor), booking.near(actor)
+    reservation, window = drafts.draft(planner, booking, actor)
+    demand = checked_demand(planner, reservation, window, [near.pk] if near else [])
+    allowance = allowances.allowance(planner, reservation)
+    demand = within_limits(reservation, demand, window, allowance, zone, can_wait=True)
+    return Finder(planner, demand, None if reservation.exempt else allowance, zone).from_time(window, limit)
+
+
+def sooner_elsewhere(wait: Reservation, *, now: datetime) -> Slot | None:
+    """Another host on which a wait that is confined to one would start sooner."""
+    if wait.state != State.WAITING or not wait.only_host_id:
+        return None
+    planner = Planner(now)
+    anywhere = Reservation(
+        user=wait.user, request=wait.request, host_count=wait.host_count, origin=wait.origin
+    )
+    try:
+        demand = allowances.on_project_hosts(planner.demand(anywhere), wait.project)
+    except Refusal:
+        return None
+    allowance = None if wait.exempt else allowances.allowance(planner, wait)
+    finder = Finder(
+        planner, demand.within(demand.host_ids - {wait.only_host_id}), allowance, zone_of(wait.user)
+    )
+    start = max(now, wait.not_before or now)
+    found = finder.from_time(Window(start, start + wait.duration), 1)
+    return found[0] if found and (wait.start is None or found[0].start < wait.start) else None
+
+
+def checked_demand(planner: Planner, reservation: Reservation, window: Window, near: list[int]) -> Demand:
+    demand = planner.demand(reservation, near, window)
+    for need in (need for need in demand.units[0] if need.labels):
+        board = planner.board(need.host_id)
+        labels = [device.label for device in board.devices]
+        if unknown := sorted(need.labels.difference(labels)):
+            raise Invalid(
+                f"{board.name} has no {listing(unknown, 'or')}. It has {listing(labels)}.",
+                code="no_such_devices",
+            )
+    return demand if reservation.exempt else allowances.on_project_hosts(demand, reservation.project)
+
+
+def within_limits(
+    reservation: Reservation,
+    demand: Demand,
+    window: Window,
+    allowance: Allowance,
+    zone: tzinfo,
+    *,
+    can_wait: bool = False,
+) -> Demand:
+    """The part of the demand that the limits allow. What can wait is refused only if waiting cannot help."""
+    if can_wait and not reservation.exempt:
+        allowance = allowance.alone()
+    breach = allowance.breach(window, demand.least, zone)
+    if reservation.exempt:
+        if breach:
+            reservation.remarks.append(f"As an admin you booked past the rule {breach.details['rule']}.")
+        return demand
+    if breach:
+        raise breach
+    return _allowed(demand, window, allowance, zone)
+
+
+def _allowed(demand: Demand, window: Window, allowance: Allowance, zone: tzinfo) -> Demand:
+    """TPU hosts and slices differ in size, so the limits may allow some and not others."""
+    sizes = {size for size in set(map(demand.size, demand.units)) if not allowance.breach(window, size, zone)}
+    return demand.only(unit for unit in demand.units if demand.size(unit) in sizes)
+
+
+def _join_queue(finder: Finder, wait: Reservation, window: Window) -> Placement | None:
+    planner = finder.planner
+    wait.state, wait.waited = State.WAITING, True
+    wait.not_before = window.start if window.start > planner.now else None
+    if finder.allowance and (breach := finder.allowance.breach(window, finder.demand.least, finder.zone)):
+        wait.remarks.append(f"It waits within the rule {breach.details['rule']}.")
+    if queue.holds_its_share(planner, wait):
+        held = plural(planner.policy.held_waits, "wait")
+        wait.remarks.append(f"Only your first {held} can hold a slot. This one gets its own as those start.")
+        return None
+    found = queue.find_slot(planner, wait, finder.demand)
+    if not found:
+        wait.remarks.append(
+            "No start can be promised yet: a limit is reached, or devices are offline or out of order. "
+            "It gets a slot as soon as one fits."
+        )
+    elif found.window.start <= planner.now:
+        wait.state = State.ACTIVE
+    elif end := finder.latest_end(window):
+        wait.remarks.append(f"With an end up to {time_text(end, finder.zone, planner.now)} it need not wait.")
+    return found
+
+
+def _bound_renewal(planner: Planner, reservation: Reservation, zone: tzinfo) -> None:
+    if (
+        reservation.renew
+        and reservation.state == State.ACTIVE
+        and (limit := renewal.limit_of(planner, reservation))
+    ):
+        until = time_text(limit, zone, planner.now)
+        reservation.renewal_limit = limit
+        reservation.remarks.append(f"It can be renewed only until {until}: its devices are booked from then.")
+        reservation.save(update_fields=["renewal_limit", "remarks"])

@@ -1,0 +1,113 @@
+"""`labctl run` and `labctl shell`: each is a process that its host watches, tied to a reservation."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from uuid import UUID
+
+from labcore.protocol import Event
+from labcore.refusals import Forbidden
+from labcore.text import plain
+from reservations.models import Host, Reservation, Session
+from reservations.services.booking import changes, reserving
+from reservations.services.booking.drafts import Booking
+from reservations.services.core import audit, wake
+from reservations.services.core.actors import SYSTEM, Actor
+from reservations.services.core.locking import placement_lock
+from reservations.services.usage.summaries import summarize, summary
+
+__all__ = ["Facts", "attach", "close", "open_session", "summarize", "summary"]
+
+LONGEST_COMMAND = 2000
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the agent knows of the command."""
+
+    uuid: UUID
+    kind: str
+    pid: int
+    start_ticks: int
+    boot_id: str
+    command: str
+    devices: tuple[str, ...] = ()  # Keys of its share of a reservation that it did not make.
+
+
+def open_session(booking: Booking, facts: Facts, *, actor: Actor, now: datetime) -> Session:
+    """Book for a command, on its host. Asked again, this answers with the same session and books nothing."""
+    host = _vouching_host(actor)
+    booking = replace(booking, origin=facts.kind, idempotency_key="")
+    with placement_lock():
+        if known := _known(facts, host, actor):
+            return known
+        reservation = reserving.reserve(booking, actor=actor, now=now)
+        return _create(reservation, facts, host, booked=True, now=now)
+
+
+def attach(reservation: Reservation, facts: Facts, *, actor: Actor, now: datetime) -> Session:
+    """Record a command inside a reservation that outlives it. A host may do so late, even after the end."""
+    host = _vouching_host(actor)
+    if reservation.user != actor.user:
+        raise Forbidden(f"{reservation} is not yours.")
+    if not reservation.allocations.filter(device__host=host).exists():
+        raise Forbidden(f"{reservation} has no device on {host}.")
+    with placement_lock():
+        if known := _known(facts, host, actor):
+            return known
+        return _create(reservation, facts, host, booked=False, now=now)
+
+
+def close(host: Host, uuid: UUID, event: Event, now: datetime) -> None:
+    """The host has seen the command end. Call under the placement lock."""
+    try:
+        session = Session.objects.select_related("reservation__user").get(host=host, uuid=uuid, ended=None)
+    except Session.DoesNotExist:
+        return
+    reservation = session.reservation
+    ends_reservation = session.booked and reservation.state != Reservation.State.ENDED
+    outcome = Reservation.EndReason.CRASHED if event.outcome == "crashed" else Reservation.EndReason.FINISHED
+    if session.booked and _never_ran(reservation, now):
+        outcome = Reservation.EndReason.CANCELLED
+    session.ended = max(session.started, min(now, datetime.fromtimestamp(max(event.at, 0), UTC)))
+    session.outcome = outcome.value
+    session.save(update_fields=["ended", "outcome"])
+    if ends_reservation:
+        changes.end(reservation, outcome, plain(event.text), actor=SYSTEM, now=now)
+    elif not session.booked:
+        audit.record(f"session.{outcome.value}", SYSTEM, reservation, f"pid {session.pid} on {host}", now=now)
+    wake.hosts_changed([host.pk])
+
+
+def _never_ran(reservation: Reservation, now: datetime) -> bool:
+    cancelled = reservation.end_reason == Reservation.EndReason.CANCELLED
+    return cancelled or reservation.start is None or reservation.start > now
+
+
+def _vouching_host(actor: Actor) -> Host:
+    if actor.vouched_by is None:
+        raise Forbidden("Only a host's agent can watch a command. Use `labctl run` on a managed host.")
+    return actor.vouched_by
+
+
+def _known(facts: Facts, host: Host, actor: Actor) -> Session | None:
+    session = Session.objects.filter(uuid=facts.uuid).first()
+    if session and (session.host_id != host.pk or session.reservation.user != actor.user):
+        raise Forbidden("That session is somebody else's. Choose a new UUID.")
+    return session
+
+
+def _create(reservation: Reservation, facts: Facts, host: Host, *, booked: bool, now: datetime) -> Session:
+    wake.hosts_changed([host.pk])
+    return Session.objects.create(
+        uuid=facts.uuid,
+        reservation=reservation,
+        host=host,
+        kind=facts.kind,
+        booked=booked,
+        pid=facts.pid,
+        start_ticks=facts.start_ticks,
+        boot_id=facts.boot_id,
+        command=plain(facts.command[:LONGEST_COMMAND]),
+        devices=list(facts.devices),
+        started=now,
+    )

@@ -1,0 +1,48 @@
+"""Who is acting, and what that allows."""
+
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+
+from labcore.refusals import Forbidden
+from reservations.models import Host, User
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A person, perhaps only on a host's word; with no user, labctl itself or the server's console."""
+
+    user: User | None
+    vouched_by: Host | None = None
+    label: str = ""
+
+    @property
+    def is_admin(self) -> bool:
+        # Root on a host can be anyone there, so a host's word never makes an admin.
+        return self.user is None or (self.user.is_staff and self.vouched_by is None)
+
+    def __str__(self) -> str:
+        if self.user is None:
+            return self.label
+        return f"{self.user.username} on {self.vouched_by}" if self.vouched_by else self.user.username
+
+
+SYSTEM = Actor(None, label="labctl")
+CONSOLE = Actor(None, label="labctl-server")
+
+
+def require_admin(actor: Actor) -> None:
+    if actor.is_admin:
+        return
+    if actor.user and actor.user.is_staff:
+        raise Forbidden(
+            "A host's word gives no admin rights. Sign in with your password, or run `labctl login` "
+            "with an API token.",
+            code="admin_only",
+        )
+    raise Forbidden("Only an admin can do this. Ask one of the lab's admins.", code="admin_only")
+
+
+def zone_of(user: User | None) -> ZoneInfo:
+    return ZoneInfo(user.time_zone if user and user.time_zone else settings.TIME_ZONE)

@@ -1,0 +1,61 @@
+"""Whether the server's own parts are doing their work."""
+
+from datetime import datetime, timedelta
+
+from labcore.words import duration_text
+from reservations.models import Heartbeat, Mail
+
+SWEEP = "sweep"
+LISTENING = "listening"  # A web process was there to take reports.
+LISTENING_SINCE = "listening_since"
+LISTENING_BEAT = timedelta(seconds=5)
+LISTENING_GAP = 3 * LISTENING_BEAT
+STALE_SWEEP = timedelta(minutes=1)
+STALE_MAIL = timedelta(minutes=10)
+
+
+def beat(name: str, now: datetime) -> None:
+    Heartbeat.objects.bulk_create(
+        [Heartbeat(name=name, at=now)], update_conflicts=True, unique_fields=["name"], update_fields=["at"]
+    )
+
+
+def last_beat(name: str) -> datetime | None:
+    return Heartbeat.objects.filter(name=name).values_list("at", flat=True).first()
+
+
+def note_listening(now: datetime) -> None:
+    """Every web process calls this each LISTENING_BEAT, so a gap shows that no report could get in."""
+    last = last_beat(LISTENING)
+    if last is None or now - last > LISTENING_GAP:
+        beat(LISTENING_SINCE, now)
+    beat(LISTENING, now)
+
+
+def listening_since(then: datetime, now: datetime) -> bool:
+    """Whether hosts could report all the time since `then`. If not, their silence says nothing of them."""
+    beats = dict(Heartbeat.objects.values_list("name", "at"))
+    return now - beats.get(LISTENING, now) <= LISTENING_GAP and beats.get(LISTENING_SINCE, then) <= then
+
+
+def oldest_unsent() -> Mail | None:
+    return Mail.objects.filter(sent=None).order_by("created").first()
+
+
+def stale_warnings(now: datetime) -> list[str]:
+    """Sentences for the admins' banner."""
+    warnings = []
+    swept = last_beat(SWEEP) or last_beat(LISTENING_SINCE)
+    if swept and now - swept > STALE_SWEEP:
+        warnings.append(
+            f"Background work has not run for {duration_text(now - swept)}, so warnings, renewals and mail "
+            "are late. Check that the worker, beat and Redis are running."
+        )
+    mail = oldest_unsent()
+    if mail and now - mail.created > STALE_MAIL:
+        reason = f" The last try said: {mail.error}" if mail.error else ""
+        warnings.append(
+            f"A mail to {mail.to} has waited for {duration_text(now - mail.created)}. "
+            f"Check the settings with `labctl-server test-mail`.{reason}"
+        )
+    return warnings

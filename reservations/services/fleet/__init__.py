@@ -1,0 +1,1 @@
+"""Hosts and devices: their reports, schedules, incidents and orders."""

@@ -1,0 +1,100 @@
+"""Acts on what an agent says has happened. An event may come twice, and counts once."""
+
+import re
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from labcore.protocol import Event, ProcessInfo
+from labcore.text import plain
+from labcore.words import plural
+from reservations.models import Host, Reservation, User
+from reservations.services.booking import sessions
+from reservations.services.core import audit
+from reservations.services.core.actors import SYSTEM
+from reservations.services.fleet import incidents, orders
+from reservations.services.fleet.inventory import as_uuid
+from reservations.services.notify import notices
+
+MOST_NAMED = 8
+MOST_NOTICES = 2  # For one cause: the job, and the workers that are found a moment later.
+ONE_HAND_OVER = timedelta(minutes=10)
+LONGEST_COMMAND = 80
+CAUSES = {
+    "expired": "had run out of time",
+    "released": "was released",
+    "finished": "ended with its command",
+    "crashed": "ended when its command crashed",
+    "idle": "was released as idle",
+    "reclaimed": "was reclaimed by an admin",
+}
+
+
+def apply(host: Host, event: Event, now: datetime) -> None:
+    """Call under the placement lock."""
+    subject = as_uuid(event.subject)
+    if event.kind == "session_ended":  # A session closes only once, so this needs no record.
+        if subject:
+            sessions.close(host, subject, event, now)
+        return
+    if host.events.filter(uuid=event.uuid[:64]).exists():
+        return
+    host.events.create(uuid=event.uuid[:64], kind=event.kind, at=now, text=plain(event.text))
+    if event.kind == "mended" and event.problem:
+        incidents.add_mended(host, event.problem, now)
+    elif event.kind == "order_step" and subject and (order := host.orders.filter(uuid=subject).first()):
+        orders.record_step(order, event, now)
+    elif event.kind == "processes_ended":
+        _processes_ended(host, event, now)
+
+
+def _processes_ended(host: Host, event: Event, now: datetime) -> None:
+    subject = as_uuid(event.subject)
+    here = Reservation.objects.filter(allocations__device__host=host).select_related("user")
+    reservation = here.filter(uuid=subject).first() if subject else None
+    order = host.orders.filter(uuid=subject).first() if subject and not reservation else None
+    by_owner: dict[str, list[ProcessInfo]] = defaultdict(list)
+    for process in event.processes:
+        by_owner[process.user].append(process)
+    people = {user.unix_name: user for user in User.objects.filter(unix_name__in=by_owner)}
+    for name, processes in by_owner.items():
+        owner = people.get(name)
+        theirs = reservation if reservation and reservation.user == owner else None
+        if theirs and theirs.end_reason:
+            why = f"{theirs} {CAUSES.get(theirs.end_reason, 'had ended')}."
+        elif order:
+            why = "An admin ordered it." + (f" The reason: {order.reason}" if order.reason else "")
+        else:
+            why = plain(event.text)
+        count = plural(len(processes), "process", "processes")
+        # Others can read a reservation's history, so it names no commands.
+        pids = ", ".join(str(process.pid) for process in processes)
+        text = f"{count} of {plain(name) or 'no known owner'} on {host}: pid {pids}"
+        audit.record("processes.ended", SYSTEM, theirs or host, text, now=now)
+        watching = order and order.action == "cleanup"
+        if owner and not watching and not _told_enough(owner, why, now):
+            subject_line = f"Ended {count} of yours on {host}"
+            text = f"{subject_line}: {_named(processes)}. {why}".strip()
+            notices.tell(
+                owner, "ended", text, now=now, subject=subject_line, reservation=theirs, host_ids=[host.pk]
+            )
+
+
+def _told_enough(owner: User, why: str, now: datetime) -> bool:
+    """A pool that replaces its workers gives a new event at every look. The audit log has them all."""
+    told = owner.notices.filter(kind="ended", text__startswith="Ended ", created__gt=now - ONE_HAND_OVER)
+    return told.filter(text__endswith=why).count() >= MOST_NOTICES
+
+
+def _named(processes: list[ProcessInfo]) -> str:
+    names = [
+        f"{_shortened(plain(process.command))} (pid {process.pid})" for process in processes[:MOST_NAMED]
+    ]
+    if more := len(processes[MOST_NAMED:]):
+        names.append(f"and {more} more")
+    return ", ".join(names)
+
+
+def _shortened(command: str) -> str:
+    if len(command) > LONGEST_COMMAND:  # Folders go first: it is the script's name that its owner knows.
+        command = re.sub(r"(?<!\S)/\S*/(?=\S)", "", command[: incidents.LONGEST_COMMAND])
+    return command if len(command) <= LONGEST_COMMAND else command[: LONGEST_COMMAND - 1] + "…"

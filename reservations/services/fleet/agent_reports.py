@@ -1,0 +1,217 @@
+"""Takes in an agent's report. One that says nothing new takes no lock, and two queries."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import InterfaceError, OperationalError, transaction
+
+from labcore.protocol import Problem, Report
+from labcore.refusals import Invalid
+from labcore.text import plain
+from labcore.words import listing
+from reservations.models import Allocation, Device, Host, Notice
+from reservations.services.core import audit, background, wake
+from reservations.services.core.actors import SYSTEM
+from reservations.services.core.locking import placement_lock
+from reservations.services.fleet import agent_events, hosts, incidents, inventory
+from reservations.services.notify import notices
+from reservations.services.placement import deadlines
+from reservations.services.usage import samples
+
+log = logging.getLogger(__name__)
+
+MOST_DEVICES = 256
+LONGEST_KEY = 128
+LONGEST_EPOCH = 32
+
+Later = Callable[[], None]
+
+
+def receive(host: Host, report: Report, now: datetime) -> Later | None:
+    """Apply the report, and leave `host` with the revision that it led to.
+
+    Returns the bookkeeping that is left, to be done after the reply: somebody may be waiting for a device.
+    """
+    _check(report)
+    stock = inventory.compare(host, report)
+    since, heard = host.sampled, _heard_until(host, now)
+    sample = since is None or now - since >= samples.PERIOD or any(c.notable for c in stock.changes)
+    facts = _facts(report) | {"last_seen": now, "sampled": now if sample else since}
+    digest = _digest(host, report, stock.devices)
+    quiet = not (report.events or report.settled or report.notices_shown or report.deadline_passed)
+    quiet = quiet and not (host.replaces and report.epoch == host.epoch)
+    if quiet and host.online and digest == host.problems_digest and not stock.bears_on_placement:
+        inventory.save(host, stock)
+        Host.objects.filter(pk=host.pk).update(**_differing(host, facts))
+    else:
+        with placement_lock():
+            _apply(host, report, stock, facts, now)
+        host.refresh_from_db(fields=["epoch", "revision", "replaces"])
+    if sample and any(change.before.granted or change.after.granted for change in stock.changes):
+        return partial(samples.record, stock.changes, since if heard else None, now)
+    return None
+
+
+def _apply(
+    host: Host, report: Report, stock: inventory.Inventory, facts: dict[str, Any], now: datetime
+) -> None:
+    if report.epoch == host.epoch and _refuses_schedule(host, report):
+        hosts.start_epoch(host)
+    inventory.save(host, stock)
+    if stock.new:
+        wake.hosts_changed([host.pk])
+    if not host.online:
+        audit.record("host.online", SYSTEM, host, now=now)
+    digest = _digest(host, report, stock.devices)
+    if digest != host.problems_digest:
+        incidents.reconcile(host, _problems(host, report, stock.devices, now), now)
+    if stock.bears_on_placement or not host.online:
+        background.soon("sweep")
+    if report.epoch == host.epoch:
+        facts["replaces"] = ""
+    Host.objects.filter(pk=host.pk).update(
+        **_differing(host, facts | {"online": True, "problems_digest": digest})
+    )
+    for event in report.events:
+        with _contained(host):
+            agent_events.apply(host, event, now)
+    if report.settled:
+        _settle(host, report.settled)
+    if report.notices_shown:
+        here = Notice.objects.filter(hosts=host, pk__in=report.notices_shown)
+        notices.mark_shown(list(here.values_list("pk", flat=True)), now)
+    if report.deadline_passed:
+        with _contained(host):
+            deadlines.advance(now)
+
+
+@contextmanager
+def _contained(host: Host) -> Iterator[None]:
+    """An agent repeats a report until it is answered, so one part that always fails would cut it off."""
+    try:
+        with transaction.atomic():
+            yield
+    except (OperationalError, InterfaceError):
+        raise
+    except Exception:
+        log.exception("Part of a report from %s was left out.", host)
+
+
+def _check(report: Report) -> None:
+    keys = [state.info.key for state in report.devices]
+    if len(keys) > MOST_DEVICES:
+        raise Invalid(f"A host can report up to {MOST_DEVICES} devices.")
+    if len(set(keys)) < len(keys) or not all(0 < len(key) <= LONGEST_KEY for key in keys):
+        raise Invalid(f"Each device needs a key of its own, of up to {LONGEST_KEY} characters.")
+    if not all(0 <= state.info.index < 10_000 for state in report.devices):
+        raise Invalid("A device's index must be between 0 and 9999.")
+    if len(report.epoch) > LONGEST_EPOCH:
+        raise Invalid("That is not an epoch that a server gave out.")
+
+
+def _heard_until(host: Host, now: datetime) -> bool:
+    return host.last_seen is not None and now - host.last_seen <= timedelta(seconds=settings.OFFLINE_SECONDS)
+
+
+def _facts(report: Report) -> dict[str, Any]:
+    return {
+        "agent_epoch": report.epoch,
+        "agent_revision": report.revision,
+        "agent_version": plain(report.version),
+        "boot_id": report.boot_id,
+        "address": plain(report.address),
+        "mode": report.mode,
+        "gate": plain(report.gate),
+        "enforcement": report.enforcement,
+        "enforcement_reason": plain(report.enforcement_reason),
+        "driver_version": plain(report.driver_version),
+        "simulated": report.simulated,
+    }
+
+
+def _differing(host: Host, facts: dict[str, Any]) -> dict[str, Any]:
+    changed = {name: value for name, value in facts.items() if getattr(host, name) != value}
+    for name, value in changed.items():
+        setattr(host, name, value)
+    return changed
+
+
+def _digest(host: Host, report: Report, devices: list[Device]) -> str:
+    """Changes whenever the host's incidents might, and not with every new figure."""
+    problems = [
+        replace(each, since=0, processes=tuple(replace(one, memory_mb=None) for one in each.processes))
+        for each in report.problems
+    ]
+    missing = sorted(device.key for device in devices if device.fault == inventory.MISSING)
+    basis = (problems, missing, _refuses_schedule(host, report))
+    return hashlib.sha256(repr(basis).encode()).hexdigest()
+
+
+def _refuses_schedule(host: Host, report: Report) -> bool:
+    if report.epoch == host.epoch:
+        # The host was read after the report was sent, so only a database that went back can be behind it.
+        # It may have caught up since, and then only the agent has seen that.
+        seen_behind = any(problem.kind == "stale_schedule" for problem in report.problems)
+        return report.revision > host.revision or (seen_behind and not host.replaces)
+    return report.epoch != "" and host.replaces != f"{report.epoch}:{report.revision}"
+
+
+def _problems(host: Host, report: Report, devices: list[Device], now: datetime) -> list[Problem]:
+    """The agent's problems, and those that only the server can see."""
+    if host.retired:
+        return []
+    retired = {device.key for device in devices if device.retired}
+    problems = [
+        problem
+        for problem in report.problems
+        if problem.kind != "stale_schedule" and not (problem.devices and retired.issuperset(problem.devices))
+    ]
+    failures = [problem for problem in problems if problem.kind == "failed_device"]
+    explained = retired.union(*(problem.devices for problem in failures))
+    missing = [d for d in devices if d.fault == inventory.MISSING and d.key not in explained]
+    driver_down = not report.devices and any(p.kind in ("failed_device", "agent_trouble") for p in problems)
+    if missing and not driver_down:
+        problems.append(_missing(missing, now))
+    if _refuses_schedule(host, report):
+        problems.append(_stale(host, now))
+    return problems
+
+
+def _missing(devices: list[Device], now: datetime) -> Problem:
+    names = [device.name for device in sorted(devices, key=lambda device: device.number)]
+    return Problem(
+        cause="missing_devices",
+        kind="failed_device",
+        summary=f"The host no longer finds {listing(names)}.",
+        since=now.timestamp(),
+        devices=tuple(device.key for device in devices),
+        done="Stopped booking what is missing. Coming reservations move where they can.",
+        todo=f"Check the hardware and `dmesg`. If it was taken out: `labctl admin retire {','.join(names)}`.",
+    )
+
+
+def _stale(host: Host, now: datetime) -> Problem:
+    return Problem(
+        cause="stale_schedule",
+        kind="stale_schedule",
+        summary=f"{host} may know of reservations that the database lacks, as after a restore.",
+        since=now.timestamp(),
+        done="Its agent ends nothing, and takes no new reservation.",
+        todo=f"Book again what is running there and should go on, then run `labctl admin resume {host}`.",
+    )
+
+
+def _settle(host: Host, reported: tuple[str, ...]) -> None:
+    uuids = [uuid for text in reported if (uuid := inventory.as_uuid(text))]
+    ended = Allocation.objects.filter(
+        device__host=host, reservation__uuid__in=uuids, live=False, settled=False
+    )
+    if ended.update(settled=True):
+        wake.hosts_changed([host.pk])

@@ -1,0 +1,131 @@
+"""Mails incidents to the admins and to the owners of the processes: one mail for each host and reader."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+
+from django.db.models import Q
+
+from labcore.words import duration_text, plural, time_text
+from reservations.models import Host, Incident, User
+from reservations.services.core.actors import zone_of
+from reservations.services.core.locking import placement_lock
+from reservations.services.fleet import incidents
+from reservations.services.notify import notices, outbox
+
+MOST_PROCESSES = 20
+
+
+@dataclass(frozen=True)
+class IncidentUpdate:
+    incident: Incident
+    status: str  # Open, Open again, Still open, Closed or Already mended.
+
+    @property
+    def owners(self) -> set[str]:
+        return {self.incident.unix_name, *(process["user"] for process in self.incident.processes)} - {""}
+
+
+def send_due(now: datetime) -> None:
+    due = Incident.objects.filter(alert_due__lte=now)
+    for host in Host.objects.filter(pk__in=due.values("host")):
+        with placement_lock():
+            # What would be due in a moment goes along, instead of following in a mail of its own.
+            batch = list(host.incidents.filter(alert_due__lte=now + incidents.GATHER).order_by("pk"))
+            updates = [
+                IncidentUpdate(incident, status) for incident in batch if (status := _status(incident))
+            ]
+            _announce(host, updates, now)
+            for incident in batch:
+                incident.told, incident.told_at = "closed" if incident.closed else "open", now
+                incident.alert_due = None if incident.closed else now + incidents.REMINDER
+                incident.save(update_fields=["told", "told_at", "alert_due"])
+
+
+def _status(incident: Incident) -> str:
+    """What readers do not know yet, if anything."""
+    if incident.closed:
+        return {"": "Already mended", "open": "Closed", "closed": ""}[incident.told]
+    return {"": "Open", "open": "Still open", "closed": "Open again"}[incident.told]
+
+
+def _announce(host: Host, updates: list[IncidentUpdate], now: datetime) -> None:
+    owners = set().union(*(item.owners for item in updates))
+    by_address: dict[str, list[User]] = defaultdict(list)
+    for user in User.objects.filter(Q(is_staff=True) | Q(unix_name__in=owners), is_active=True):
+        for item in updates:
+            if user.unix_name in item.owners and item.status == "Open":
+                text = f"{item.incident.summary} {item.incident.todo}".strip()
+                notice = notices.tell(user, "incident", text, now=now, host_ids=[host.pk], mail=False)
+                notice.incident = item.incident
+                notice.save(update_fields=["incident"])
+        if user.is_staff:
+            # Not `notify_email`: root on any host can change that, and these mails show everyone's commands.
+            by_address[user.email.lower()].append(user)
+        if not (user.is_staff and user.email) and notices.wants_mail(user, "incident"):
+            by_address[user.mail_address.lower()].append(user)
+    for address, users in by_address.items():
+        admin = any(user.is_staff and user.email.lower() == address for user in users)
+        names = None if admin else {user.unix_name or "" for user in users}
+        theirs = [item for item in updates if names is None or names & item.owners]
+        _mail(address, host, theirs, names, zone_of(users[0]), now)
+    for channel in outbox.channels():
+        _mail(channel, host, updates, None, zone_of(None), now)
+
+
+def _mail(
+    to: str, host: Host, updates: list[IncidentUpdate], names: set[str] | None, zone: tzinfo, now: datetime
+) -> None:
+    """`names` are those whose command lines the reader may see; None for an admin."""
+    if updates:
+        entries = [_entry(item, names, zone, now) for item in updates]
+        context = {"host": host, "entries": entries, "admin": names is None}
+        outbox.queue(to, _subject(host, updates), "alert", context, now)
+
+
+def _subject(host: Host, updates: list[IncidentUpdate]) -> str:
+    where = f"{host} (simulated)" if host.simulated else host.name
+    statuses = {item.status for item in updates}
+    what = incidents.title(updates[0].incident) if len(updates) == 1 else plural(len(updates), "incident")
+    if len(statuses) > 1:
+        return f"{what} on {where}, {sum(item.incident.closed is None for item in updates)} open"
+    return f"{what} on {where}" if statuses == {"Open"} else f"{updates[0].status}: {what} on {where}"
+
+
+def _entry(item: IncidentUpdate, names: set[str] | None, zone: tzinfo, now: datetime) -> dict[str, object]:
+    incident = item.incident
+    age = duration_text((incident.closed or now) - incident.opened)
+    since = time_text(incident.opened, zone, now)
+    facts = [
+        ("Devices", ", ".join(incident.devices)),
+        ("User", incident.unix_name),
+        ("Since", f"{since}, for {age}" if incident.closed else f"{since}, {age} ago"),
+        *(
+            ("Process", _process(process, names, incident.closed or now))
+            for process in incident.processes[:MOST_PROCESSES]
+        ),
+        ("And", f"{more} more" if (more := len(incident.processes[MOST_PROCESSES:])) else ""),
+        ("Came back", plural(incident.returns, "time") if incident.returns else ""),
+        ("labctl did", incident.done or "Nothing."),
+        ("Left to do", "Nothing." if incident.closed else incident.todo),
+    ]
+    return {
+        "title": incidents.title(incident),
+        "status": item.status,
+        "closed": incident.closed is not None,
+        "summary": f"This is over: {incident.summary}" if item.status == "Closed" else incident.summary,
+        "facts": [(label, value) for label, value in facts if value],
+    }
+
+
+def _process(process: dict[str, object], names: set[str] | None, now: datetime) -> str:
+    started = process["started"]
+    parts = [f"pid {process['pid']}", f"of {process['user']}" if process["user"] else "of no known owner"]
+    if process["sudo"]:
+        parts.append("under sudo")
+    if process["container"]:
+        parts.append(f"in container {process['container']}")
+    text = " ".join(parts)
+    if isinstance(started, float | int) and started > 0:
+        text += f", {duration_text(now - datetime.fromtimestamp(started, UTC))} old"
+    return f"{text}: {process['command']}" if names is None or process["user"] in names else text

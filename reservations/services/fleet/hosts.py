@@ -1,0 +1,171 @@
+"""A host's life: joining, falling silent, resuming after a restore, and retiring."""
+
+import re
+import shlex
+from datetime import datetime, timedelta
+
+from django.conf import settings
+
+from labcore.refusals import Busy, Invalid
+from labcore.words import quoted
+from reservations.config import tls
+from reservations.models import ApiToken, Device, Host, HostEvent, Link, Reservation
+from reservations.models.hosts import new_epoch
+from reservations.services.core import audit, background, health, secrets, wake
+from reservations.services.core.actors import SYSTEM, Actor, require_admin
+from reservations.services.core.locking import placement_lock
+from reservations.services.fleet import incidents, targets
+from reservations.services.notify import notices
+
+NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
+WOULD_DO_SHOWN = 20
+WOULD_DO_AGE = timedelta(days=7)
+
+
+def add_host(name: str, *, actor: Actor, now: datetime) -> tuple[Host, str]:
+    """The new host and its token, which is not stored and cannot be shown again."""
+    require_admin(actor)
+    name = name.strip().lower()
+    if not NAME.fullmatch(name):
+        raise Invalid(
+            f"{quoted(name)} cannot be a host's name. Use up to 63 letters, digits, dots, dashes and "
+            "underscores, beginning with a letter or digit, such as atlas."
+        )
+    token = secrets.new_token("labhost")
+    with placement_lock():
+        if Host.objects.filter(name=name).exists():
+            raise Busy(f"There is already a host {name}. If its token is lost, rotate it.", code="exists")
+        host = Host.objects.create(name=name, token_digest=secrets.digest(token))
+        audit.record("host.added", actor, host, now=now)
+    return host, token
+
+
+def rotate_token(host: Host, *, actor: Actor, now: datetime) -> str:
+    """A new token. The old one stops working at once, and so does whatever was made on its word."""
+    require_admin(actor)
+    token = secrets.new_token("labhost")
+    with placement_lock():
+        host.token_digest = secrets.digest(token)
+        host.save(update_fields=["token_digest"])
+        ApiToken.objects.filter(vouched_by=host).delete()
+        Link.objects.filter(vouched_by=host).delete()
+        wake.hosts_changed([host.pk])
+        audit.record("host.token_rotated", actor, host, now=now)
+    return token
+
+
+def find(name: str) -> Host:
+    return targets.find(name).host
+
+
+def by_token(token: str) -> Host | None:
+    try:
+        return Host.objects.get(token_digest=secrets.digest(token))
+    except Host.DoesNotExist:
+        return None
+
+
+def join_command(host: Host, token: str) -> str:
+    """What to run on the host. It pins the server's own CA, if it has one."""
+    command = ["sudo", "labctl-agent", "setup", "--server", settings.PUBLIC_URL, "--token", token]
+    if fingerprint := tls.ca_fingerprint():
+        command += ["--ca-sha256", fingerprint]
+    return shlex.join(command)
+
+
+def retire(target: str, *, actor: Actor, now: datetime) -> targets.Target:
+    """Take a host or devices out of booking for good. Running reservations stand; coming ones move."""
+    return _set_retired(target, True, actor, now)
+
+
+def restore_to_service(target: str, *, actor: Actor, now: datetime) -> targets.Target:
+    return _set_retired(target, False, actor, now)
+
+
+def _set_retired(text: str, retired: bool, actor: Actor, now: datetime) -> targets.Target:
+    require_admin(actor)
+    with placement_lock():
+        target = targets.find(text)
+        host = target.host
+        if target.whole_host:
+            host.retired = retired
+        else:
+            Device.objects.filter(pk__in=[device.pk for device in target.devices]).update(retired=retired)
+        host.problems_digest = ""  # The next report decides anew which incidents are open.
+        host.save(update_fields=["retired", "problems_digest"])
+        if host.retired:
+            incidents.reconcile(host, [], now)
+        wake.hosts_changed([host.pk])
+        action = f"{'host' if target.whole_host else 'device'}.{'retired' if retired else 'restored'}"
+        audit.record(action, actor, target, now=now)
+        background.soon("sweep")
+    return target
+
+
+def resume(target: str, *, actor: Actor, now: datetime) -> Host:
+    """Let an agent that knows of a later past than the database's take the database's schedule."""
+    require_admin(actor)
+    with placement_lock():
+        host = targets.find(target).host
+        if host.agent_epoch in ("", host.epoch):
+            raise Busy(
+                f"{host} has not refused its schedule, so there is nothing to resume.", code="not_stale"
+            )
+        host.replaces = f"{host.agent_epoch}:{host.agent_revision}"
+        host.save(update_fields=["replaces"])
+        wake.hosts_changed([host.pk])
+        audit.record("host.resumed", actor, host, now=now)
+    return host
+
+
+def start_epoch(host: Host, replaces: str = "") -> None:
+    """Make the agent refuse schedules until it is resumed. Revisions alone would catch up in time."""
+    host.epoch, host.replaces = new_epoch(), replaces
+    host.save(update_fields=["epoch", "replaces"])
+    wake.hosts_changed([host.pk])
+
+
+def after_restore() -> None:
+    """Agents may know of bookings that a backup lacks, so only one that holds its very revision goes on."""
+    with placement_lock():
+        for host in Host.objects.all():
+            start_epoch(host, replaces=f"{host.epoch}:{host.revision}")
+
+
+def mark_silent(now: datetime) -> None:
+    """Take hosts that have stopped reporting offline. Their reservations stand."""
+    cutoff = now - timedelta(seconds=settings.OFFLINE_SECONDS)
+    silent = Host.objects.filter(online=True, last_seen__lt=cutoff)
+    if not silent.exists() or not health.listening_since(cutoff, now):
+        return
+    with placement_lock():
+        for host in silent:
+            # A report takes no lock, and may have come in since the query.
+            if silent.filter(pk=host.pk).update(online=False, problems_digest=""):
+                audit.record("host.offline", SYSTEM, host, now=now)
+                if not host.retired:
+                    incidents.add(host, incidents.silence(host, now), now)
+                _doubt_extensions(host, now)
+
+
+def _doubt_extensions(host: Host, now: datetime) -> None:
+    """Those made between its last report and now were answered as if it would hear of them."""
+    changed = Reservation.objects.filter(
+        allocations__device__host=host,
+        state=Reservation.State.ACTIVE,
+        history__action__in=["reservation.extended", "reservation.moved"],
+        history__at__gte=host.last_seen,
+    )
+    for reservation in changed.select_related("user").distinct():
+        text = (
+            f"{reservation}'s new end is unconfirmed. {host} has not reported since before you changed it. "
+            "Until it does, it may end your work at the old end, if another booking was next then."
+        )
+        notices.tell(reservation.user, "ending", text, now=now, reservation=reservation, urgent=True)
+
+
+def would_do(host: Host, now: datetime) -> list[HostEvent]:
+    """What a host in watch mode would have done lately, newest first."""
+    return list(
+        host.events.filter(kind="would_do", at__gt=now - WOULD_DO_AGE).order_by("-at")[:WOULD_DO_SHOWN]
+    )

@@ -1,0 +1,146 @@
+"""Opens and closes incidents: one for each cause, for as long as it lasts. `alerts` mails them.
+
+Call these under the placement lock.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from datetime import UTC, datetime, timedelta
+
+from labcore.protocol import Problem, ProcessInfo
+from labcore.text import plain
+from labcore.words import time_text
+from reservations.models import Host, Incident, Notice
+from reservations.services.core import audit, policy
+from reservations.services.core.actors import SYSTEM, zone_of
+from reservations.services.notify import notices
+
+TITLES = {
+    "lock_leftover": "Leftover TPU lockfile",
+    "lock_overdue": "TPU lock held past its reservation",
+    "lock_deleted": "Deleted TPU lockfile still held",
+    "lock_forked": "TPU chips held by a forked child",
+    "lock_idle": "TPU lock held with no chip open",
+    "unbooked_use": "Unbooked use",
+    "stuck_device": "Device would not clear",
+    "failed_device": "Failed device",
+    "silent_host": "Silent host",
+    "stale_schedule": "Host refuses its schedule",
+    "agent_trouble": "Agent in trouble",
+}
+GATHER = timedelta(seconds=2)  # Incidents with one root open together, and should share a mail.
+SETTLE = timedelta(seconds=10)  # How long a cause stays away before that is mailed; longer if it flaps.
+FLAPPING = timedelta(minutes=15)  # A cause that is back this soon is the same incident.
+REMINDER = timedelta(days=1)
+LONGEST_COMMAND = 1000
+
+
+def title(incident: Incident) -> str:
+    return TITLES.get(incident.kind, incident.kind.replace("_", " ").capitalize())
+
+
+def reconcile(host: Host, problems: Iterable[Problem], now: datetime) -> None:
+    """Make the host's open incidents exactly these."""
+    current = {_cause(problem): problem for problem in problems}
+    for incident in host.incidents.filter(closed=None):
+        if problem := current.pop(incident.cause, None):
+            _describe(incident, host, problem)
+            incident.save()
+        else:
+            _close(incident, host, now)
+    for problem in current.values():
+        add(host, problem, now)
+
+
+def add(host: Host, problem: Problem, now: datetime) -> Incident:
+    incident = _recent(host, problem, now) or _new(host, problem, now)
+    if incident.pk is None and problem.kind.startswith("lock_"):
+        incident.alert_due = now  # The agent has watched it for some seconds already.
+    if incident.closed:
+        incident.longest_absence = max(incident.longest_absence, now - incident.closed)
+        incident.closed = None
+        incident.returns += 1
+        if incident.told == "open":  # Nobody has heard that it was gone.
+            incident.alert_due = (incident.told_at or now) + REMINDER
+        else:
+            incident.alert_due = min(incident.alert_due or now + GATHER, now + GATHER)
+    _describe(incident, host, problem)
+    incident.save()
+    return incident
+
+
+def add_mended(host: Host, problem: Problem, now: datetime) -> None:
+    """Record what the agent repaired alone, as an incident that is already closed."""
+    incident = _recent(host, problem, now)
+    if incident is None:
+        incident = _new(host, problem, now)
+        if not policy.current().mail_mended:
+            incident.alert_due = None
+        incident.closed = now
+    elif incident.closed:
+        incident.closed = now
+        incident.returns += 1
+    _describe(incident, host, problem)
+    incident.save()
+
+
+def silence(host: Host, now: datetime) -> Problem:
+    since = host.last_seen or now
+    return Problem(
+        cause="silent_host",
+        kind="silent_host",
+        summary=f"{host} has not reported since {time_text(since, zone_of(None), now)}.",
+        since=since.timestamp(),
+        done="Marked it offline. Its reservations stand, and it takes no booking that starts now.",
+        todo=f"Check that {host} is up and reaches the server: `systemctl status labctl-agent` there. "
+        f"If it is gone for good: `labctl admin retire {host}`.",
+    )
+
+
+def stored(processes: Iterable[ProcessInfo]) -> list[dict[str, object]]:
+    """Processes as the tables keep them. A command line is whatever its owner made it."""
+    return [
+        asdict(replace(process, command=plain(process.command[:LONGEST_COMMAND]), user=plain(process.user)))
+        for process in processes
+    ]
+
+
+def _cause(problem: Problem) -> str:
+    cause = problem.cause
+    return cause if len(cause) <= 255 else hashlib.sha256(cause.encode()).hexdigest()
+
+
+def _recent(host: Host, problem: Problem, now: datetime) -> Incident | None:
+    same = host.incidents.filter(cause=_cause(problem))
+    return same.exclude(closed__lt=now - FLAPPING).order_by("pk").last()
+
+
+def _new(host: Host, problem: Problem, now: datetime) -> Incident:
+    audit.record("incident.opened", SYSTEM, host, plain(problem.summary), now=now)
+    opened = min(now, datetime.fromtimestamp(max(problem.since, 0), UTC))
+    return Incident(host=host, cause=_cause(problem), opened=opened, alert_due=now + GATHER)
+
+
+def _close(incident: Incident, host: Host, now: datetime) -> None:
+    incident.closed = now
+    if not incident.returns:
+        incident.alert_due = now + SETTLE
+    elif incident.told == "open":
+        incident.alert_due = now + min(SETTLE + 3 * incident.longest_absence, FLAPPING)
+    incident.save()
+    # Advice to end a pid must not outlive the process.
+    notices.mark_shown(list(Notice.objects.filter(incident=incident).values_list("pk", flat=True)), now)
+    if not incident.returns:
+        audit.record("incident.closed", SYSTEM, host, incident.summary, now=now)
+
+
+def _describe(incident: Incident, host: Host, problem: Problem) -> None:
+    devices = host.devices.filter(key__in=problem.devices).order_by("kind", "number")
+    incident.devices = [device.name for device in devices]
+    incident.kind = problem.kind[:32]
+    incident.summary = plain(problem.summary)
+    incident.processes = stored(problem.processes)
+    incident.unix_name = plain(problem.user)
+    incident.done = plain(problem.done)
+    incident.todo = plain(problem.todo)

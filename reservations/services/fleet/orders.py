@@ -1,0 +1,222 @@
+"""Orders for an agent: reclaim, clean up, lift a quarantine, reset. The host reports each step."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+
+from labcore.protocol import Event
+from labcore.refusals import Busy, Forbidden, Invalid, NotFound
+from labcore.text import plain
+from labcore.words import listing
+from reservations.models import Device, Host, Order, Reservation
+from reservations.services.booking import changes
+from reservations.services.core import audit, wake
+from reservations.services.core.actors import SYSTEM, Actor, require_admin
+from reservations.services.core.locking import placement_lock
+from reservations.services.fleet import targets
+from reservations.services.notify import notices
+
+VALID_FOR = timedelta(minutes=5)
+MAY_TAKE = timedelta(hours=1)  # Once begun; a host's grace period can be long.
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a reclaim would end. A reservation ends whole, so this covers its other devices too."""
+
+    host: Host
+    devices: tuple[Device, ...]
+    reservations: tuple[Reservation, ...]
+    processes: tuple[
+        dict[str, Any], ...
+    ]  # protocol.ProcessInfo as last reported, with `devices`, their names.
+
+
+def preview(target: str, *, actor: Actor, now: datetime, keep_reservation: bool = False) -> Preview:
+    require_admin(actor)
+    found = targets.find(target)
+    devices = found.devices
+    if not devices:
+        raise Busy(f"{found.host} has reported no devices yet, so there is nothing to reclaim.")
+    if any(device.kind == "tpu" for device in devices):  # A host's chips have one holder and one lock.
+        devices = tuple({*devices, *found.host.devices.filter(kind="tpu")})
+    holding = Reservation.objects.filter(allocations__device__in=devices, allocations__live=True)
+    running = Q(state=Reservation.State.ACTIVE) | Q(start__lte=now, end__gt=now)
+    reservations = tuple(holding.filter(running).select_related("user").distinct().order_by("pk"))
+    others = [] if keep_reservation else Device.objects.filter(allocations__reservation__in=reservations)
+    processes: dict[tuple[int, int], dict[str, Any]] = {}
+    for device in _in_order({*devices, *others}):
+        for process in _work_on(device):
+            entry = processes.setdefault((device.host_id, process["pid"]), {**process, "devices": []})
+            entry["devices"].append(device.name)
+    return Preview(found.host, _in_order(devices), reservations, tuple(processes.values()))
+
+
+def reclaim(
+    target: str,
+    *,
+    reason: str = "",
+    keep_reservation: bool = False,
+    expect: Collection[int] | None = None,
+    actor: Actor,
+    now: datetime,
+) -> Order:
+    """End what is on the devices. `expect` has the reservations that the admin was shown and agreed to."""
+    reason = plain(reason).strip()
+    with placement_lock():
+        hit = preview(target, actor=actor, now=now, keep_reservation=keep_reservation)
+        for reservation in hit.reservations:
+            if expect is not None and reservation.pk not in expect:
+                raise Busy(
+                    f"{reservation}, of {reservation.user.username}, has started since you looked. "
+                    "Nothing was ended. Look again.",
+                    code="holder_changed",
+                )
+        order = _issue("clear", hit.host, hit.devices, reason, actor, now)
+        names = listing(device.name for device in hit.devices)
+        why = f" The reason: {reason}" if reason else ""
+        for reservation in hit.reservations:
+            if keep_reservation:
+                text = f"An admin is ending the processes on {names}. {reservation} stays yours.{why}"
+                audit.record("reservation.cleared", actor, reservation, reason, now=now)
+            else:
+                text = f"{reservation} has ended: an admin reclaimed {names}.{why}"
+                changes.end(reservation, Reservation.EndReason.RECLAIMED, reason, actor=actor, now=now)
+            notices.tell(reservation.user, "reclaimed", text, now=now, reservation=reservation, urgent=True)
+    return order
+
+
+def cleanup(target: str = "", *, actor: Actor, now: datetime) -> Order:
+    """End the caller's own leftovers, on devices that they hold or are working on."""
+    user = actor.user
+    if user is None or not user.unix_name:
+        raise Forbidden("This account has no Unix name, so no process is its own. Ask an admin to set one.")
+    held = Device.objects.filter(
+        allocations__reservation__user=user, allocations__reservation__state=Reservation.State.ACTIVE
+    )
+    found = targets.find(target or str(actor.vouched_by or _only_host(held)))
+    if actor.vouched_by and actor.vouched_by != found.host:
+        raise Forbidden(f"From {actor.vouched_by} you can clean up only there. Log in on {found.host}.")
+    named = found.host.incidents.filter(closed=None, unix_name=user.unix_name)
+    theirs = {device.name for device in held.select_related("host")}.union(*(i.devices for i in named))
+    devices = [
+        device
+        for device in found.devices
+        if device.name in theirs or any(process["user"] == user.unix_name for process in _work_on(device))
+    ]
+    if not devices:
+        raise Forbidden(
+            f"You have no reservation and no process on {found}, so there is nothing of yours to clean up.",
+            code="nothing_to_clean",
+        )
+    with placement_lock():
+        return _issue("cleanup", found.host, devices, "", actor, now)
+
+
+def lift(target: str, *, actor: Actor, now: datetime) -> Order:
+    """Put quarantined devices back in service, although they are not clear."""
+    require_admin(actor)
+    with placement_lock():
+        found = targets.find(target)
+        devices = [device for device in found.devices if device.quarantine]
+        if not devices:
+            raise Busy(f"Nothing on {found} is quarantined.", code="not_quarantined")
+        return _issue("lift", found.host, devices, "", actor, now)
+
+
+def reset(target: str, *, actor: Actor, now: datetime) -> Order:
+    require_admin(actor)
+    with placement_lock():
+        found = targets.find(target)
+        if found.whole_host:
+            raise Invalid(f"Name the GPU to reset, such as {found.host}/gpu0.")
+        for device in found.devices:
+            if device.kind != "gpu":
+                raise Invalid(f"{device} is not a GPU. To free a TPU, reclaim it.")
+            if work := _work_on(device):
+                pids = listing(str(process["pid"]) for process in work)
+                raise Busy(f"{device} has processes on it (pid {pids}). Reclaim it first.", code="in_use")
+        return _issue("reset", found.host, found.devices, "", actor, now)
+
+
+def get(uuid: UUID, *, actor: Actor) -> Order:
+    order = Order.objects.select_related("host").filter(uuid=uuid).first()
+    if order is None:
+        raise NotFound(f"There is no order {uuid}.")
+    if not actor.is_admin and not (order.action == "cleanup" and order.by == actor.user):
+        raise Forbidden("This order is not yours.")
+    return order
+
+
+def record_step(order: Order, event: Event, now: datetime) -> None:
+    """Call under the placement lock."""
+    if event.text:
+        order.steps.append(_step(event.text, min(now, datetime.fromtimestamp(max(event.at, 0), UTC))))
+    if event.outcome in ("done", "failed"):
+        _finish(order, event.outcome, plain(event.text), now)
+    order.save()
+
+
+def expire(now: datetime) -> None:
+    overdue = Order.objects.filter(state="pending", expires__lte=now).select_related("host")
+    if not overdue.exists():
+        return
+    with placement_lock():
+        for order in overdue:
+            if not order.steps:
+                text = f"{order.host} did not take the order in time, and will not carry it out."
+            elif now >= order.expires + MAY_TAKE:
+                text = f"{order.host} began the order, and never said how it ended."
+            else:
+                continue
+            order.steps.append(_step(text, now))
+            _finish(order, "expired", text, now)
+            order.save()
+
+
+def _issue(
+    action: str, host: Host, devices: Sequence[Device], reason: str, actor: Actor, now: datetime
+) -> Order:
+    order = Order.objects.create(
+        host=host,
+        action=action,
+        devices=[device.key for device in devices],
+        by=actor.user,
+        reason=reason,
+        issued=now,
+        expires=now + VALID_FOR,
+    )
+    names = ",".join(device.name for device in devices)
+    audit.record(f"order.{'reclaim' if action == 'clear' else action}", actor, names, reason, now=now)
+    wake.hosts_changed([host.pk])
+    return order
+
+
+def _finish(order: Order, state: str, text: str, now: datetime) -> None:
+    order.state = state
+    audit.record(f"order.{state}", SYSTEM, order.host, text, now=now)
+    wake.hosts_changed([order.host_id])
+
+
+def _step(text: str, at: datetime) -> dict[str, str]:
+    return {"at": at.isoformat(), "text": plain(text)}
+
+
+def _work_on(device: Device) -> list[dict[str, Any]]:
+    return [process for process in device.processes or () if not process.get("resident")]
+
+
+def _in_order(devices: Collection[Device]) -> tuple[Device, ...]:
+    return tuple(sorted(devices, key=lambda device: (device.host_id, device.kind, device.number)))
+
+
+def _only_host(held: Any) -> str:
+    names = sorted(set(held.values_list("host__name", flat=True)))
+    if len(names) != 1:
+        where = f"You hold devices on {listing(names)}." if names else "You hold no devices now."
+        raise Invalid(f"{where} Name the host to clean up.")
+    return str(names[0])

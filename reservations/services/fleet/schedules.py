@@ -1,0 +1,157 @@
+"""Puts together what a host should do."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import Any, cast
+
+from labcore import protocol
+from labcore.words import time_text
+from reservations.models import Allocation, Host, Reservation, Session
+from reservations.services.core.actors import zone_of
+from reservations.services.core.locking import placement_lock
+from reservations.services.notify import notices
+
+TRIES = 2
+
+
+def for_host(host: Host, now: datetime) -> protocol.Schedule:
+    """The schedule of exactly one revision: `host`'s, or a later one.
+
+    Were it a mixture of two, an agent could get it after the later one and take a step back. Every change
+    raises the revision in its own transaction, so a revision that stood still proves that nothing changed.
+    """
+    for _ in range(TRIES):
+        schedule = _read(host, now)
+        host.refresh_from_db(fields=["epoch", "revision", "replaces"])
+        if (host.epoch, host.revision) == (schedule.epoch, schedule.revision):
+            return schedule
+    with placement_lock():
+        host.refresh_from_db(fields=["epoch", "revision", "replaces"])
+        return _read(host, now)
+
+
+def _read(host: Host, now: datetime) -> protocol.Schedule:
+    devices = list(host.devices.order_by("kind", "number").values_list("pk", "key", "label", "retired"))
+    parts = _parts(host, {pk: key for pk, key, _, _ in devices}, now)
+    sessions = _sessions(host)
+    return protocol.Schedule(
+        host=host.name,
+        epoch=host.epoch,
+        revision=host.revision,
+        replaces=host.replaces,
+        now=now.timestamp(),
+        reservations=parts + _ended_waits(sessions, parts, now),
+        sessions=sessions,
+        orders=_orders(host),
+        notices=_notices(host, now),
+        names={key: label for _, key, label, _ in devices},
+        retired=tuple(key for _, key, _, retired in devices if retired or host.retired),
+    )
+
+
+def _parts(host: Host, keys: dict[int, str], now: datetime) -> tuple[protocol.Reservation, ...]:
+    held_by: dict[int, list[int]] = defaultdict(list)
+    unsettled = Allocation.objects.filter(device__in=keys, settled=False)
+    for reservation_id, device_id in unsettled.values_list("reservation", "device"):
+        held_by[reservation_id].append(device_id)
+    reservations = list(
+        Reservation.objects.filter(pk__in=held_by).select_related("user").order_by("start", "pk")
+    )
+    peers = _peers(
+        [reservation for reservation in reservations if reservation.host_count > 1 or host.slice_id]
+    )
+    parts = []
+    for reservation in reservations:
+        held = [key for pk, key in keys.items() if pk in held_by[reservation.pk]]
+        alone = (protocol.Peer(host.name, host.address, len(held)),)
+        parts.append(_part(reservation, tuple(held), peers.get(reservation.pk, alone), now))
+    return tuple(parts)
+
+
+def _ended_waits(
+    sessions: tuple[protocol.OpenSession, ...], parts: tuple[protocol.Reservation, ...], now: datetime
+) -> tuple[protocol.Reservation, ...]:
+    """Ended reservations that a command may still be waiting for. They have nothing to hand over."""
+    absent = {session.reservation_uuid for session in sessions} - {part.uuid for part in parts}
+    ended = Reservation.objects.filter(uuid__in=absent, state=Reservation.State.ENDED).select_related("user")
+    return tuple(_part(reservation, (), (), now) for reservation in ended) if absent else ()
+
+
+def _part(
+    reservation: Reservation, keys: tuple[str, ...], peers: tuple[protocol.Peer, ...], now: datetime
+) -> protocol.Reservation:
+    return protocol.Reservation(
+        uuid=str(reservation.uuid),
+        id=reservation.pk,
+        user=reservation.user.unix_name or "",
+        start=(reservation.start or now).timestamp(),
+        end=(reservation.end or now).timestamp(),
+        devices=keys,
+        ended=reservation.state == Reservation.State.ENDED,
+        end_reason=reservation.end_reason,
+        origin=cast(protocol.Origin, reservation.origin),
+        end_text=time_text(reservation.end or now, zone_of(reservation.user), now),
+        signal=reservation.signal,
+        signal_seconds=reservation.signal_seconds,
+        peers=peers,
+    )
+
+
+def _peers(reservations: list[Reservation]) -> dict[int, tuple[protocol.Peer, ...]]:
+    if not reservations:
+        return {}
+    allocations = Allocation.objects.filter(reservation__in=reservations)
+    counts = Counter(allocations.values_list("reservation", "device__host__name", "device__host__address"))
+    peers: dict[int, tuple[protocol.Peer, ...]] = defaultdict(tuple)
+    for (reservation_id, name, address), count in sorted(counts.items()):
+        peers[reservation_id] += (protocol.Peer(name, address, count),)
+    return peers
+
+
+def _sessions(host: Host) -> tuple[protocol.OpenSession, ...]:
+    rows = Session.objects.filter(host=host, ended=None).values_list(
+        "uuid",
+        "reservation__uuid",
+        "reservation__user__unix_name",
+        "kind",
+        "pid",
+        "start_ticks",
+        "boot_id",
+        "devices",
+    )
+    return tuple(
+        protocol.OpenSession(
+            str(uuid),
+            str(reservation),
+            user or "",
+            cast(protocol.Origin, kind),
+            pid,
+            ticks,
+            boot_id,
+            tuple(keys),
+        )
+        for uuid, reservation, user, kind, pid, ticks, boot_id, keys in rows
+    )
+
+
+def _orders(host: Host) -> tuple[protocol.Order, ...]:
+    rows = host.orders.filter(state="pending").order_by("pk")
+    return tuple(
+        protocol.Order(
+            uuid=str(uuid),
+            action=cast(Any, action),
+            devices=tuple(keys),
+            issued=issued.timestamp(),
+            expires=expires.timestamp(),
+            user=(user or "") if action == "cleanup" else "",
+        )
+        for uuid, action, keys, issued, expires, user in rows.values_list(
+            "uuid", "action", "devices", "issued", "expires", "by__unix_name"
+        )
+        if user or action != "cleanup"
+    )
+
+
+def _notices(host: Host, now: datetime) -> tuple[protocol.Notice, ...]:
+    rows = notices.unshown(now).filter(hosts=host).values_list("pk", "user__unix_name", "text", "urgent")
+    return tuple(protocol.Notice(pk, user, text, urgent) for pk, user, text, urgent in rows if user)

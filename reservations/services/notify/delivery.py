@@ -1,0 +1,86 @@
+"""Empties the outbox. No transaction is open while a mail server is waited for."""
+
+import hashlib
+import logging
+import smtplib
+from datetime import datetime, timedelta
+from email.utils import format_datetime
+
+from django.conf import settings
+from django.core.mail import EmailMultiAlternatives
+from django.db.models import Q
+from django.utils import timezone
+
+from labcore.text import plain
+from reservations.models import Mail
+from reservations.services.notify import outbox
+
+log = logging.getLogger(__name__)
+
+CLAIM = timedelta(seconds=90)  # If its sender dies, a mail is tried again after this.
+BATCH = 100
+
+
+class Undelivered(Exception):
+    """This mail was turned down. Others may get through."""
+
+
+def send_due(now: datetime) -> None:
+    """Try each mail that is due once. Any number of workers may do this together."""
+    due = Mail.objects.filter(sent=None, next_try__lte=now).order_by("next_try", "pk")
+    down: set[str] = set()
+    posts = Q(to__startswith=outbox.CHANNEL_PREFIX)
+    # In batches of their own, so that a backlog of either kind does not hide the other.
+    for mail in [*due.exclude(posts)[:BATCH], *due.filter(posts)[:BATCH]]:
+        route = mail.to if mail.to.startswith(outbox.CHANNEL_PREFIX) else "smtp"
+        row = Mail.objects.filter(pk=mail.pk, sent=None)
+        if route in down or not row.filter(next_try=mail.next_try).update(next_try=timezone.now() + CLAIM):
+            continue
+        try:
+            deliver(mail)
+        except Exception as error:
+            if not isinstance(error, Undelivered):
+                down.add(route)  # The rest would each wait for the same timeout.
+            reason = plain(str(error) or type(error).__name__)
+            log.warning("A mail to %s was not sent, and will be tried again: %s", mail.to, reason)
+            row.update(tries=mail.tries + 1, error=reason, next_try=_next_try(mail, timezone.now()))
+        else:
+            row.update(sent=timezone.now(), error="", text="", html="")  # Some hold links that sign in.
+
+
+def deliver(mail: Mail) -> None:
+    if mail.to.startswith(outbox.CHANNEL_PREFIX):
+        _post(mail)
+        return
+    # The same at each try, so that a mail program shows one copy if a sender died before marking it sent.
+    identity = hashlib.sha256(f"{mail.pk} {mail.created} {mail.to}".encode()).hexdigest()[:32]
+    headers = {
+        "Message-ID": f"<{identity}@{settings.MAIL_DOMAIN or 'labctl'}>",
+        "Date": format_datetime(mail.created),
+        "Auto-Submitted": "auto-generated",
+    }
+    message = EmailMultiAlternatives(mail.subject, mail.text, to=[mail.to], headers=headers)
+    if mail.html:
+        message.attach_alternative(mail.html, "text/html")
+    try:
+        message.send()
+    except (smtplib.SMTPRecipientsRefused, smtplib.SMTPDataError, ValueError) as error:
+        raise Undelivered(f"it was refused: {error}") from error
+
+
+def _post(mail: Mail) -> None:
+    import apprise  # Slow to import, and most labs have no use for it.
+
+    service = apprise.Apprise()
+    url = outbox.channels().get(mail.to)
+    if url is None:
+        raise Undelivered("its URL is no longer in LABCTL_APPRISE_URLS")
+    if not service.add(url):
+        raise Undelivered("Apprise does not understand its URL in LABCTL_APPRISE_URLS")
+    if not service.notify(title=mail.subject, body=mail.text, body_format=apprise.NotifyFormat.TEXT):
+        raise OSError("the service did not take the message")
+
+
+def _next_try(mail: Mail, now: datetime) -> datetime:
+    """Soon after a short outage, and seldom in a long one."""
+    return now + min(max((now - mail.created) / 4, timedelta(seconds=2)), timedelta(minutes=10))

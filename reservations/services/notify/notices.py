@@ -1,0 +1,92 @@
+"""Tells a person something: at their next prompt or command, and by mail."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from labcore.text import plain
+from reservations.models import Allocation, Host, Notice, Reservation, User
+from reservations.services.core import wake
+from reservations.services.core.locking import placement_lock
+from reservations.services.notify import outbox
+
+# The mails that a person can turn off. A notice of any other kind is always mailed.
+MAIL_KINDS = {
+    "started": "A reservation that I waited for has started",
+    "ending": "A reservation of mine ends soon",
+    "ended": "A reservation of mine, or work in it, was ended",
+    "changed": "A reservation of mine was moved or changed",
+    "idle": "A reservation of mine is not being used",
+    "incident": "A process of mine is part of an incident",
+}
+SHOWN_FOR = timedelta(days=7)
+MOST_AT_ONCE = 50
+
+
+def tell(
+    user: User,
+    kind: str,
+    text: str,
+    *,
+    now: datetime,
+    subject: str = "",
+    reservation: Reservation | None = None,
+    urgent: bool = False,
+    links: Sequence[tuple[str, str]] = (),
+    host_ids: Iterable[int] | None = None,
+    mail: bool = True,
+) -> Notice:
+    """Call under the placement lock.
+
+    The notice shows at prompts on `host_ids`, by default the reservation's hosts, and an urgent one on open
+    terminals there. `links` are (label, path or URL) pairs for the mail.
+    """
+    text = plain(text)
+    notice = Notice.objects.create(
+        user=user, reservation=reservation, kind=kind, text=text, urgent=urgent, created=now
+    )
+    if host_ids is None and reservation:
+        host_ids = Allocation.objects.filter(reservation=reservation).values_list("device__host", flat=True)
+    if user.unix_name and (shown_on := set(host_ids or ())):
+        link = Notice.hosts.through
+        link.objects.bulk_create(link(notice_id=notice.pk, host_id=host) for host in shown_on)
+        wake.hosts_changed(shown_on)
+    if mail and wants_mail(user, kind):
+        urls = [(label, settings.PUBLIC_URL + to if to.startswith("/") else to) for label, to in links]
+        subject = subject or text.partition(". ")[0].rstrip(".")
+        outbox.queue(user.mail_address, subject, "notice", {"text": text, "links": urls}, now)
+    return notice
+
+
+def wants_mail(user: User, kind: str) -> bool:
+    return user.is_active and not (kind in MAIL_KINDS and kind in user.muted_mail)
+
+
+def unshown(now: datetime) -> QuerySet[Notice]:
+    return Notice.objects.filter(shown=None, created__gt=now - SHOWN_FOR).order_by("pk")
+
+
+def take(user: User, now: datetime) -> list[Notice]:
+    """The notices that the person has not seen, oldest first. From now on they count as seen."""
+    theirs = unshown(now).filter(user=user)
+    if not theirs.exists():  # The usual case takes no lock.
+        return []
+    with placement_lock():
+        notices = list(theirs[:MOST_AT_ONCE])
+        mark_shown([notice.pk for notice in notices], now)
+    return notices
+
+
+def mark_shown(notice_ids: Sequence[int], now: datetime) -> None:
+    """Call under the placement lock."""
+    if Notice.objects.filter(pk__in=notice_ids, shown=None).update(shown=now):
+        wake.hosts_changed(Host.objects.filter(notices__in=notice_ids).values_list("pk", flat=True))
+
+
+def withdraw_warnings(reservation: Reservation, now: datetime) -> None:
+    """The end that they name is no longer ahead. Call under the placement lock."""
+    if reservation.warned_end:
+        warnings = unshown(now).filter(reservation=reservation, kind="ending")
+        mark_shown(list(warnings.values_list("pk", flat=True)), now)

@@ -1,0 +1,1 @@
+"""Puts reservations on devices, and moves them through time."""

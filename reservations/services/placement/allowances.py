@@ -1,0 +1,63 @@
+"""Finds the limits that apply to a reservation."""
+
+from collections.abc import Collection
+
+from django.db.models import Q
+
+from labcore.refusals import Forbidden, Invalid
+from labcore.words import quoted
+from reservations.models import Allocation, Project, Reservation, User
+from reservations.scheduling.limits.policy_keys import Limits, make_limits
+from reservations.scheduling.limits.quotas import Account, Allowance
+from reservations.scheduling.placement.demand import Demand, some
+from reservations.services.core.actors import Actor
+from reservations.services.placement.planner import Planner
+
+
+def allowance(planner: Planner, reservation: Reservation, without: Collection[int] = ()) -> Allowance:
+    """The user's and the project's limits, with what they hold besides this reservation and `without`."""
+
+    def account(limits: Limits, whose: Q, project: str = "") -> Account:
+        if limits.max_devices is None and limits.max_device_hours is None:
+            return Account(limits, project)
+        held = Allocation.objects.filter(whose, live=True).exclude(
+            reservation__in=[reservation.pk or 0, *without]
+        )
+        return Account(
+            limits, project, tuple((start, end, 1) for start, end in held.values_list("start", "end"))
+        )
+
+    policy, user = planner.policy, reservation.user
+    accounts = [account(policy.limits(user.limits), Q(reservation__user=user))]
+    if project := reservation.project:
+        accounts.append(account(make_limits(project.limits), Q(reservation__project=project), project.name))
+    return Allowance(tuple(accounts), planner.now, policy.quota_free, policy.min_duration)
+
+
+def on_project_hosts(demand: Demand, project: Project | None) -> Demand:
+    if not project or not (hosts := dict(project.hosts.values_list("pk", "name"))):
+        return demand
+    if not (allowed := demand.within(hosts)).units:
+        raise Forbidden(
+            f"The project {project.name} may use only {some(hosts.values())}, and this needs another host. "
+            "Ask for what those have, or book in another project.",
+            code="policy",
+            rule="hosts",
+        )
+    return allowed
+
+
+def project_for(user: User, name: str, actor: Actor) -> Project | None:
+    """The named project, else the person's first: leaving the name out must not escape a project's limits."""
+    theirs = list(user.projects.order_by("name"))
+    if not name:
+        return theirs[0] if theirs else None
+    if found := next((project for project in theirs if project.name == name), None):
+        return found
+    hint = f"{user} is in {some(project.name for project in theirs) or 'none'}."
+    other = Project.objects.filter(name=name).first() if name.isprintable() else None
+    if not other:
+        raise Invalid(f"There is no project {quoted(name)}. {hint}", code="unknown_project")
+    if not actor.is_admin:
+        raise Forbidden(f"Only members can book in the project {name}. {hint}", code="not_a_member")
+    return other

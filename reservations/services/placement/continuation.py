@@ -1,0 +1,156 @@
+"""Keeps one person's back-to-back reservations on the same devices, so that their work runs on."""
+
+from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime, tzinfo
+
+from django.db.models import F
+
+from labcore.refusals import Refusal
+from labcore.requests import parse_request
+from labcore.words import listing, time_text
+from reservations.models import Allocation, Reservation
+from reservations.scheduling.placement.demand import Demand
+from reservations.scheduling.placement.search import Placement
+from reservations.scheduling.windows import Window
+from reservations.services.placement import messages
+from reservations.services.placement.planner import Planner
+
+Held = dict[int, frozenset[int]]  # Devices by host.
+
+
+def place(
+    planner: Planner, reservation: Reservation, demand: Demand, window: Window, zone: tzinfo
+) -> Placement | None:
+    """Place it, tied to the devices of a reservation that it continues, or remark that it is not."""
+    without = [reservation.pk] if reservation.pk else []
+    earlier = _adjoining(reservation, end=window.start) if window.start > planner.now else {}
+    for pk, held in sorted(earlier.items(), key=lambda item: _size(item[1]) != demand.least):
+        found = planner.place(_on(planner, demand, held), window, without)
+        # Making room may move the earlier one, if it has not started; then nothing is continued.
+        if found and all(part.id != pk for fit in found.fits for part in fit.moves):
+            reservation.tied = True
+            planner.tie(pk, held)
+            return found
+    if later := _adjoining(reservation, start=window.end):
+        theirs = frozenset[int]().union(*(each for held in later.values() for each in held.values()))
+        demand = demand.each_need(prefer=theirs)
+    found = planner.place(demand, window, without)
+    if found and earlier:
+        numbers = listing(map(str, sorted(earlier)), "or")
+        reservation.remarks.append(
+            f"It is not on the devices of your reservation {numbers}, so work there will be ended at "
+            f"{time_text(window.start, zone, planner.now)}."
+        )
+    return found
+
+
+def join_next(planner: Planner, reservation: Reservation, zone: tzinfo) -> None:
+    """The same for a reservation that was booked or extended up to one that its user had already."""
+    if reservation.end is None or reservation.state == Reservation.State.WAITING:
+        return
+    later = _adjoining(reservation, start=reservation.end)
+    if not later:
+        return
+    held = {board.id: part.device_ids for board, part in planner.parts_of(reservation)}
+    following = Reservation.objects.filter(pk__in=later).select_related("user")
+    for one in sorted(following, key=lambda one: (not _nested(held, later[one.pk]), one.pk)):
+        if _nested(held, later[one.pk]) or _move_onto(planner, one, held, reservation):
+            reservation.tied = True
+            planner.tie(reservation.pk, held)
+            planner.tie(one.pk, planner.hosts_of(one))
+            return
+    reservation.remarks.append(
+        f"Your reservation {listing(map(str, sorted(later)), 'or')} follows on other devices, so work here "
+        f"will be ended at {time_text(reservation.end, zone, planner.now)}."
+    )
+    reservation.save(update_fields=["remarks"])
+
+
+def _nested(ours: Held, theirs: Held) -> bool:
+    first, second = (frozenset[int]().union(*held.values()) for held in (ours, theirs))
+    return first <= second or second <= first
+
+
+def _move_onto(planner: Planner, later: Reservation, held: Held, earlier: Reservation) -> bool:
+    parts = planner.parts_of(later)
+    if planner.hosts_of(later) != set(held) or not all(b.online and part.movable for b, part in parts):
+        return False
+    try:
+        demand = _on(planner, planner.demand(later, near=held), held)
+    except Refusal:
+        return False
+    found = planner.place(demand, messages.window_of(later), [later.pk])
+    if not found or any(part.id == earlier.pk for fit in found.fits for part in fit.moves):
+        return False
+    planner.put(later, found)
+    messages.record(planner, later, "repacked", why=f"It continues reservation {earlier.pk}.")
+    return True
+
+
+def is_continued(reservation: Reservation, end: datetime) -> bool:
+    """Whether the user's own `reserve` takes over every device at `end`, so that nothing will be ended."""
+    following = Allocation.objects.filter(
+        live=True, start=end, reservation__user=reservation.user_id, reservation__origin="reserve"
+    )
+    left = reservation.allocations.exclude(device__in=following.values("device"))
+    return reservation.origin == "reserve" and not left.exists()
+
+
+def carries_on(allocation: Allocation) -> bool:
+    """Whether the device's present grant runs on into this allocation, with no gap."""
+    own = Allocation.objects.filter(
+        device=allocation.device,
+        reservation__user=allocation.reservation.user_id,
+        reservation__origin="reserve",
+        start__lt=F("end"),
+        settled=False,
+    )
+    before = {
+        end: (start, str(uuid)) for start, end, uuid in own.values_list("start", "end", "reservation__uuid")
+    }
+    start = allocation.start
+    while allocation.reservation.origin == "reserve" and start in before:
+        start, uuid = before[start]
+        if uuid == allocation.device.granted:
+            return True
+    return False
+
+
+def _adjoining(reservation: Reservation, **edge: datetime) -> dict[int, Held]:
+    """The devices of each of the user's other reservations that has this start or end."""
+    if reservation.origin != "reserve":
+        return {}
+    rows = Allocation.objects.filter(
+        live=True,
+        **edge,
+        device__kind=parse_request(reservation.request).kind,
+        reservation__user=reservation.user,
+        reservation__origin="reserve",
+        reservation__state__in=[Reservation.State.SCHEDULED, Reservation.State.ACTIVE],
+    ).exclude(reservation=reservation.pk or 0)
+    found: defaultdict[int, Held] = defaultdict(dict)
+    for pk, host, device in rows.values_list("reservation", "device__host", "device"):
+        found[pk][host] = found[pk].get(host, frozenset()) | {device}
+    return found
+
+
+def _size(held: Held) -> int:
+    return sum(map(len, held.values()))
+
+
+def _on(planner: Planner, demand: Demand, held: Held) -> Demand:
+    """The demand with all of those devices, or with only those if it asks for fewer."""
+    units = []
+    for unit in demand.within(held).units:
+        needs = []
+        for need in unit:
+            devices = held[need.host_id]
+            labels = frozenset(planner.board(need.host_id).labels(devices))
+            if need.count >= len(devices):
+                needs.append(replace(need, must=devices))
+            elif need.labels <= labels:
+                needs.append(replace(need, labels=need.labels or labels))
+        if len(needs) == len(unit):
+            units.append(tuple(needs))
+    return replace(demand, units=tuple(units))

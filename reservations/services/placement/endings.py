@@ -1,0 +1,39 @@
+"""Writes the end of a reservation."""
+
+from reservations.models import Allocation, Reservation
+from reservations.scheduling.placement.board import MOVE_MARGIN
+from reservations.services.core import audit
+from reservations.services.core.actors import Actor
+from reservations.services.notify import notices
+from reservations.services.placement.planner import Planner
+
+Reason = Reservation.EndReason
+
+
+def close(planner: Planner, reservation: Reservation, reason: str, detail: str, actor: Actor) -> None:
+    """End a reservation that was read under the lock. The caller then offers its devices to the queue."""
+    now, start, end = planner.now, reservation.start, reservation.end
+    allocations = Allocation.objects.filter(reservation=reservation)
+    planner.forget(reservation)
+    if start is None and reservation.only_host_id:
+        planner.touched.add(reservation.only_host_id)  # A run may be waiting there.
+    if start and end and (start <= now or reservation.state == Reservation.State.ACTIVE):
+        reservation.end = max(start, min(end, now))
+        allocations.update(live=False, end=reservation.end)
+    else:
+        if reason in (Reason.RELEASED, Reason.FINISHED, Reason.CRASHED):
+            reason = Reason.CANCELLED
+        reservation.start = reservation.end = now
+        if start:
+            allocations.update(live=False, start=now, end=now)
+            if start > now + MOVE_MARGIN:
+                # An offline host still has it, and will start it unless it hears of the end.
+                allocations.filter(device__host__online=True).update(settled=True)
+    reservation.state, reservation.end_reason, reservation.end_detail = (
+        Reservation.State.ENDED,
+        reason,
+        detail,
+    )
+    reservation.save(update_fields=["state", "start", "end", "end_reason", "end_detail"])
+    notices.withdraw_warnings(reservation, now)
+    audit.record(f"reservation.{reason}", actor, reservation, detail, now=now)

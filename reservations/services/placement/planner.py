@@ -1,0 +1,229 @@
+"""One turn under the placement lock: the hosts read so far, and the only code that writes allocations."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from labcore.refusals import Invalid
+from labcore.requests import parse_request
+from reservations.models import Allocation, Reservation
+from reservations.scheduling.limits.policy_keys import Policy
+from reservations.scheduling.placement import search
+from reservations.scheduling.placement.board import Board, ReservationPart
+from reservations.scheduling.placement.demand import Demand, Stock, Unit, resolve
+from reservations.scheduling.placement.search import Barred, Boards, Placement
+from reservations.scheduling.windows import Window
+from reservations.services.core import audit, policy, wake
+from reservations.services.core.actors import SYSTEM
+from reservations.services.core.locking import placement_lock
+from reservations.services.placement import snapshots, unbooked
+
+FEW = 3  # Hosts that cost less to read than to rule out.
+
+
+class Planner:
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+        self.touched: set[int] = set()  # Hosts whose schedules have changed.
+        self._boards: dict[int, Board] = {}
+        self._freed: dict[int, datetime] = {}
+        self._hosts: dict[int, set[int]] = {}  # By reservation.
+        self._crowds: dict[datetime, list[tuple[int, int, datetime]]] = {}
+        self._stock: list[Stock] | None = None
+
+    @cached_property
+    def policy(self) -> Policy:
+        return policy.current()
+
+    def load(self, host_ids: Iterable[int]) -> None:
+        if missing := set(host_ids) - self._boards.keys():
+            found, freed = snapshots.read_boards(missing, self.now, self.policy.unbooked_notice)
+            self._boards |= found
+            self._freed |= freed
+
+    def board(self, host_id: int) -> Board:
+        if host_id not in self._boards:
+            self.load([host_id])
+        return self._boards[host_id]
+
+    def read_so_far(self, host_ids: Iterable[int]) -> list[Board]:
+        return [self._boards[host_id] for host_id in host_ids if host_id in self._boards]
+
+    def view(self, without: Collection[int] = ()) -> Boards:
+        """The boards as they would be without these reservations."""
+        return (lambda host_id: self.board(host_id).without(without)) if without else self.board
+
+    def learn(self, reservations: Iterable[Reservation]) -> None:
+        """Look up many reservations' hosts in one query."""
+        unknown = {r.pk for r in reservations if r.start and r.pk not in self._hosts}
+        if unknown:
+            rows = Allocation.objects.filter(reservation__in=unknown, live=True)
+            for reservation_id, host_id in rows.values_list("reservation", "device__host"):
+                self._hosts.setdefault(reservation_id, set()).add(host_id)
+
+    def hosts_of(self, reservation: Reservation) -> set[int]:
+        self.learn([reservation])
+        return self._hosts.get(reservation.pk, set())
+
+    def parts_of(self, reservation: Reservation) -> list[tuple[Board, ReservationPart]]:
+        self.load(hosts := self.hosts_of(reservation))
+        found = [(board, board.part_of(reservation.pk)) for board in map(self.board, sorted(hosts))]
+        return [(board, part) for board, part in found if part]
+
+    def device_ids_of(self, reservation: Reservation) -> frozenset[int]:
+        return frozenset(device_id for _, part in self.parts_of(reservation) for device_id in part.device_ids)
+
+    def names(self, placement: Placement) -> list[str]:
+        return [name for fit in placement.fits for name in self.board(fit.host_id).names(fit.device_ids)]
+
+    def demand(
+        self, reservation: Reservation, near: Collection[int] = (), window: Window | None = None
+    ) -> Demand:
+        """The hosts that could meet its request. With a window, they are ranked by how full they are then."""
+        request, host_id = parse_request(reservation.request), reservation.only_host_id
+        # The end of a run or shell clears its devices, which would take the person's earlier work with it.
+        adopts = reservation.origin == "reserve" or request.names
+
+        def among(stock: list[Stock]) -> Demand:
+            worker = reservation.user.unix_name if adopts else None
+            return resolve(
+                request, stock, host_id=host_id, hosts=reservation.host_count, near=near, worker=worker
+            )
+
+        if host_id and request.kind == "gpu" and reservation.host_count == 1:
+            # If this host will not do, the whole lab's stock makes for a more helpful refusal.
+            with suppress(Invalid):
+                return among(snapshots.stock_of(self.board(host_id)))
+        if self._stock is None:
+            self._stock = snapshots.read_stock(None if request.names else window)
+        return among(self._stock)
+
+    def online(self, demand: Demand) -> Demand:
+        offline = {row.host_id for row in self._stock or () if not row.online}
+        offline |= {board.id for board in self._boards.values() if not board.online}
+        return demand.within(demand.host_ids - offline)
+
+    def place(self, demand: Demand, window: Window, without: Collection[int] = ()) -> Placement | None:
+        """The most wanted hosts nearly always do, so the others are read only when they do not."""
+        view = self.view(without)
+        if len(demand.units) > demand.take + FEW:
+            if found := search.place(view, replace(demand, units=demand.units[: demand.take]), window):
+                return found
+            floor = self._floor(window.start)
+            demand = demand.only(unit for unit in demand.units if floor(unit) <= window.start)
+            self.load(demand.host_ids)
+        return search.place(view, demand, window)
+
+    def earliest(
+        self,
+        demand: Demand,
+        length: timedelta,
+        starts: Window,
+        barred: Barred = lambda count: (),
+        without: Collection[int] = (),
+    ) -> Placement | None:
+        """Reads hosts in growing batches, the most promising first, while any could be sooner."""
+
+        def among(units: Sequence[Unit], before: datetime) -> Placement | None:
+            self.load((some := replace(demand, units=tuple(units))).host_ids)
+            return search.earliest(self.view(without), some, length, starts.start, before, barred)
+
+        if demand.take > 1 or len(demand.units) <= FEW:
+            return among(demand.units, starts.end)
+        floor = self._floor(starts.start)
+        left = sorted(demand.units, key=lambda unit: (unit[0].host_id not in demand.near, floor(unit)))
+        best, before, size = None, starts.end, FEW
+        while left := [unit for unit in left if floor(unit) < before]:
+            if found := among(left[:size], before):
+                best, before = found, found.window.start
+            left, size = left[size:], size * 8
+        return best
+
+    def _floor(self, start: datetime) -> Callable[[Unit], datetime]:
+        """A time before which a unit cannot be had, found without reading its hosts."""
+        if start not in self._crowds:
+            self._crowds[start] = snapshots.read_crowds(start)
+        crowds, totals = self._crowds[start], Counter[int]()
+        for row in self._stock or ():
+            totals[row.host_id] += row.total
+        floors = {
+            host: (totals[host] - taken, first_end)
+            for host, taken, first_end in crowds
+            if host not in self._boards and host not in self.touched
+        }
+
+        def floor(unit: Unit) -> datetime:
+            known = [(floors[need.host_id], need.count) for need in unit if need.host_id in floors]
+            return max([start, *(first_end for (free, first_end), count in known if free < count)])
+
+        return floor
+
+    def put(self, reservation: Reservation, placement: Placement, *fields: str) -> None:
+        """Save a reservation's new place and state, any other `fields`, and the moves that made room."""
+        start, end = placement.window
+        freed = max((self._freed.get(device_id, start) for device_id in placement.device_ids), default=start)
+        if reservation.start != start and start < freed < end:
+            start = freed
+        before = {fit.host_id: self.board(fit.host_id) for fit in placement.fits}
+        self._remove(reservation)
+        reservation.start, reservation.end = start, end
+        reservation.save(update_fields=["start", "end", "state", *fields] if reservation.pk else None)
+        rows = []
+        for fit in placement.fits:
+            board = self.board(fit.host_id)
+            if fit.moves:
+                moved = [part.id for part in fit.moves]
+                Allocation.objects.filter(reservation__in=moved, device__host=board.id).delete()
+            for part in fit.moves:
+                text = f"To {', '.join(board.names(part.device_ids))}, to make room."
+                audit.record("reservation.repacked", SYSTEM, Reservation(pk=part.id), text, now=self.now)
+            parts = [*fit.moves, snapshots.part_of(reservation, Window(start, end), fit.device_ids, self.now)]
+            self._boards[board.id] = board.with_parts(parts)
+            for part in parts:
+                unbooked.warn(before[board.id], part)
+            rows += [
+                Allocation(reservation_id=part.id, device_id=device_id, start=part.start, end=part.end)
+                for part in parts
+                for device_id in sorted(part.device_ids)
+            ]
+        # Deleting before inserting lets reservations swap devices without ever overlapping.
+        Allocation.objects.bulk_create(rows)
+        self._hosts[reservation.pk] = placement.host_ids
+        self.touched |= placement.host_ids
+
+    def tie(self, reservation_id: int, host_ids: Iterable[int]) -> None:
+        """Keep a reservation on the devices that it has."""
+        Reservation.objects.filter(pk=reservation_id).update(tied=True)
+        for board in map(self.board, host_ids):
+            if part := board.part_of(reservation_id):
+                self._boards[board.id] = board.with_parts([part._replace(movable=False)])
+
+    def lift(self, wait: Reservation) -> None:
+        """Take a wait's slot away. It stays in the queue."""
+        self._remove(wait)
+        wait.start = wait.end = None
+        wait.save(update_fields=["start", "end"])
+
+    def forget(self, reservation: Reservation) -> None:
+        """Take a reservation off the boards, leaving its rows to the caller."""
+        hosts = self.hosts_of(reservation)
+        for host_id in hosts & self._boards.keys():
+            self._boards[host_id] = self._boards[host_id].without([reservation.pk])
+        self.touched |= hosts
+        self._hosts[reservation.pk] = set()
+
+    def _remove(self, reservation: Reservation) -> None:
+        if reservation.pk and reservation.start:
+            self.forget(reservation)
+            Allocation.objects.filter(reservation=reservation).delete()
+
+
+@contextmanager
+def planning(now: datetime) -> Iterator[Planner]:
+    with placement_lock():
+        planner = Planner(now)
+        yield planner
+        wake.hosts_changed(planner.touched)

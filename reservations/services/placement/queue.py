@@ -1,0 +1,201 @@
+"""The queue. A wait holds the earliest slot that fits, and moves earlier whenever room appears."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from django.db.models import F, Q, QuerySet
+
+from labcore.refusals import Refusal
+from reservations.models import Allocation, Host, Reservation
+from reservations.scheduling.limits.quotas import Allowance
+from reservations.scheduling.parsing.times import LONGEST
+from reservations.scheduling.placement.board import MOVE_MARGIN
+from reservations.scheduling.placement.demand import Demand
+from reservations.scheduling.placement.search import Placement
+from reservations.scheduling.windows import Window
+from reservations.services.core.actors import SYSTEM
+from reservations.services.placement import allowances, endings, messages
+from reservations.services.placement.planner import Planner
+
+State = Reservation.State
+INSTANT = timedelta(microseconds=1)
+MOST_AHEAD = 20
+SURVEYED_AT_ONCE = 64
+_surveys = itertools.count()
+
+
+def open_reservations() -> QuerySet[Reservation]:
+    """Reservations with all that placement reads of them."""
+    return Reservation.objects.select_related("user", "project").order_by(
+        F("start").asc(nulls_last=True), "pk"
+    )
+
+
+def serve(planner: Planner, *, survey: bool = False) -> None:
+    """Pull waits forward in the order of their slots, then give slots, then fill what is still idle.
+
+    Earlier slots are sought on the hosts that this turn has changed. A survey also finds room that came in
+    other ways, such as a mended device.
+    """
+    waits = list(open_reservations().filter(state=State.WAITING))
+    surveyed = _next_to_survey() if survey and waits else set()
+    planner.learn(waits)
+    for wait in waits:
+        if wait.start and wait.start > planner.now:
+            _pull_forward(planner, wait, wait.start, planner.touched | surveyed)
+
+    held = Counter(wait.user_id for wait in waits if wait.start and wait.state == State.WAITING)
+    for only_now in (False, True):
+        hopeless = set()  # A sweep is hundreds of like waits, and the first answers for all.
+        for wait in waits:
+            if wait.start or (held[wait.user_id] >= planner.policy.held_waits) != only_now:
+                continue
+            likeness = (wait.user_id, wait.project_id, wait.request, wait.only_host_id, wait.host_count)
+            kind = (*likeness, wait.duration, wait.not_before, wait.origin, wait.exempt)
+            if kind not in hopeless and not _give_slot(planner, wait, only_now=only_now):
+                hopeless.add(kind)
+            held[wait.user_id] += bool(wait.start) and wait.state == State.WAITING
+
+
+def _give_slot(planner: Planner, wait: Reservation, *, only_now: bool = False) -> bool:
+    try:
+        demand = planner.demand(wait)
+    except Refusal as refusal:
+        endings.close(planner, wait, Reservation.EndReason.UNAVAILABLE, refusal.message, SYSTEM)
+        messages.tell(planner, wait, "ended", f"{wait} no longer waits. {refusal.message}")
+        return True
+    if found := find_slot(planner, wait, demand, planner.now + INSTANT if only_now else None):
+        _take_slot(planner, wait, found, "queued")
+    return bool(found)
+
+
+def find_slot(
+    planner: Planner, wait: Reservation, demand: Demand, before: datetime | None = None
+) -> Placement | None:
+    """The earliest slot that the wait's limits allow, leaving aside the one that it has."""
+    now, own = planner.now, [wait.pk] if wait.start else []
+    starts = Window(max(now, wait.not_before or now), before or now + LONGEST)
+    if wait.exempt:
+        return planner.earliest(demand, wait.duration, starts, without=own)
+    try:
+        demand = allowances.on_project_hosts(demand, wait.project)
+    except Refusal:
+        return None
+    allowance = allowances.allowance(planner, wait)
+    found = planner.earliest(demand, wait.duration, starts, allowance.barred, own)
+    if found and wait.start and found.window.start < wait.start:
+        return found  # An earlier slot uses no more of the other limits than the one that was promised.
+    return found if found and _is_allowed(allowance, wait, found) else None
+
+
+@contextmanager
+def set_aside(planner: Planner, waits: list[Reservation], why: str) -> Iterator[None]:
+    """Lift waits for a moment. They then keep their time where they can, or take the next slot."""
+    slots = [
+        (messages.window_of(wait), planner.hosts_of(wait), planner.device_ids_of(wait)) for wait in waits
+    ]
+    for wait in waits:
+        planner.lift(wait)
+    yield
+    displaced = []
+    for wait, (window, hosts, devices) in zip(waits, slots, strict=True):
+        try:
+            demand = planner.demand(wait, near=hosts).each_need(prefer=devices)
+        except Refusal:
+            continue
+        found = planner.place(demand.within(hosts), window) if window.start >= planner.now else None
+        if found and _is_allowed(allowances.allowance(planner, wait), wait, found):
+            planner.put(wait, found)
+        else:
+            displaced.append((wait, demand, hosts))
+    for wait, demand, hosts in displaced:
+        if found := find_slot(planner, wait, demand):
+            _take_slot(planner, wait, found, "put_back", hosts, why)
+        else:
+            messages.record(planner, wait, "put_back", why=why)
+
+
+def _is_allowed(allowance: Allowance, wait: Reservation, slot: Placement) -> bool:
+    # Its length was judged when it was booked, and a later policy does not strand it.
+    return wait.exempt or not allowance.unbounded().breach(slot.window, len(slot.device_ids), UTC)
+
+
+def _take_slot(
+    planner: Planner,
+    wait: Reservation,
+    slot: Placement,
+    action: str,
+    hosts: Collection[int] = (),
+    why: str = "",
+) -> None:
+    """`hosts` are those that it had."""
+    starts = slot.window.start <= planner.now
+    if starts:
+        wait.state = State.ACTIVE
+    planner.put(wait, slot)
+    messages.record(planner, wait, "started" if starts else action, why=why)
+    if starts:
+        tell_started(planner, wait)
+    elif hosts and set(hosts) != slot.host_ids:
+        text = f"{wait} has moved to another host. It now has {messages.place(planner, wait)}."
+        messages.tell(planner, wait, "changed", text, mail=False)
+
+
+def tell_started(planner: Planner, wait: Reservation) -> None:
+    if wait.origin == "reserve":  # A run or a shell is there to see it.
+        text = f"{wait} has started. You have {messages.place(planner, wait)}."
+        messages.tell(planner, wait, "started", text, urgent=True)
+
+
+def holds_its_share(planner: Planner, wait: Reservation) -> bool:
+    """Whether the user has as many waits with slots as one person may."""
+    held = Reservation.objects.filter(user=wait.user, state=State.WAITING, start__isnull=False)
+    return held.count() >= planner.policy.held_waits
+
+
+def ahead_of(wait: Reservation) -> list[Reservation]:
+    """Who holds its hosts, or the devices it named, before it. With no slot, its user's earlier waits."""
+    if wait.start is None:
+        earlier = open_reservations().filter(user=wait.user_id, state=State.WAITING, pk__lt=wait.pk)
+    else:
+        own = Allocation.objects.filter(reservation=wait)
+        rivals = (
+            Q(device__in=own.values("device"))
+            if wait.tied
+            else Q(device__host__in=own.values("device__host"))
+        )
+        before = Allocation.objects.filter(rivals, live=True, start__lt=wait.start)
+        earlier = open_reservations().filter(pk__in=before.values("reservation"))
+    return list(earlier[:MOST_AHEAD])
+
+
+def _next_to_survey() -> set[int]:
+    """Every host, or in a large lab the next share of them, so that no sweep holds the lock for long."""
+    hosts = list(Host.objects.filter(online=True).order_by("pk").values_list("pk", flat=True))
+    shares = len(hosts) // SURVEYED_AT_ONCE + 1
+    return set(hosts[next(_surveys) % shares :: shares])
+
+
+def _pull_forward(planner: Planner, wait: Reservation, promised: datetime, changed: set[int]) -> None:
+    hosts = planner.hosts_of(wait)
+    if not changed or (wait.only_host_id and wait.host_count == 1 and hosts.isdisjoint(changed)):
+        return
+    if not all(board.online for board, _ in planner.parts_of(wait)):
+        return
+    try:
+        demand = planner.demand(wait, near=hosts)
+    except Refusal:
+        return  # Its devices were retired, which routing deals with.
+    if demand.take == 1:
+        demand = _touching(demand, changed)
+    devices = planner.device_ids_of(wait)
+    found = find_slot(planner, wait, demand.each_need(prefer=devices), promised)
+    if found and (found.device_ids == devices or promised > planner.now + MOVE_MARGIN):
+        _take_slot(planner, wait, found, "pulled_forward", hosts)
+
+
+def _touching(demand: Demand, hosts: Collection[int]) -> Demand:
+    return demand.only(unit for unit in demand.units if any(need.host_id in hosts for need in unit))

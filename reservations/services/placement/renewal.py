@@ -1,0 +1,184 @@
+"""Keeps the end of a renewing reservation a default duration ahead while its devices are in use."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from reservations.models import Allocation, Reservation, Session
+from reservations.scheduling.parsing.times import LONGEST
+from reservations.scheduling.placement import packing
+from reservations.scheduling.placement.search import Placement
+from reservations.scheduling.windows import Window
+from reservations.services.placement import allowances, continuation, messages, queue
+from reservations.services.placement.planner import Planner
+
+State = Reservation.State
+Use = Literal["used", "unknown", "unused"]
+STEPS = 24  # Renewals in one default duration. More would only fill the history.
+HOLD = timedelta(minutes=5)  # How far ahead a reservation is kept while nobody knows whether it is in use.
+BETWEEN_JOBS = timedelta(minutes=5)
+
+
+def due(planner: Planner, renewing: QuerySet[Reservation]) -> QuerySet[Reservation]:
+    runs = Q(origin="run")
+    return renewing.filter(
+        (runs & Q(end__lte=_due_at(planner, "run"))) | (~runs & Q(end__lte=_due_at(planner, "reserve")))
+    )
+
+
+def _due_at(planner: Planner, origin: str) -> datetime:
+    ahead = planner.policy.default_for(origin)
+    return planner.now + ahead - ahead / STEPS
+
+
+def renew(planner: Planner, reservations: list[Reservation]) -> None:
+    """Renew those of these running reservations that can be, even if their end has passed."""
+    if not reservations:
+        return
+    now = planner.now
+    planner.learn(reservations)
+    for reservation, use in zip(reservations, _uses(reservations, now), strict=True):
+        ahead, end = planner.policy.default_for(reservation.origin), messages.window_of(reservation).end
+        if use == "used":
+            _renew(planner, reservation, now + ahead)
+        elif use == "unknown" and end < now + min(ahead, HOLD) / 2:
+            _renew(planner, reservation, now + min(ahead, HOLD))
+
+
+def goes_on(planner: Planner, reservation: Reservation) -> bool:
+    """Whether its end is near only because renewal keeps it so."""
+    end = messages.window_of(reservation).end
+    if end > _due_at(planner, reservation.origin):
+        return True
+    return end <= planner.now + HOLD and _uses([reservation], planner.now) == ["unknown"]
+
+
+def warn_those_blocked(planner: Planner) -> None:
+    """Tell the holders on changed hosts whose renewal a booking has just bounded."""
+    blocked = set()
+    for board in map(planner.board, planner.touched):
+        for part in (part for part in board.parts if part.renews and part.start <= planner.now):
+            if any(
+                other.user_id != part.user_id
+                and other.start >= part.end
+                and other.device_ids & part.device_ids
+                for other in board.parts
+            ):
+                blocked.add(part.id)
+    for reservation in queue.open_reservations().filter(pk__in=blocked) if blocked else ():
+        _warn(planner, reservation, limit_of(planner, reservation))
+
+
+def limit_of(planner: Planner, reservation: Reservation) -> datetime | None:
+    """Where other bookings stop its renewal, if they do so before policy does."""
+    start, end = messages.window_of(reservation)
+    longest = planner.policy.limits(reservation.user.limits).max_duration or LONGEST
+    if end >= start + longest:
+        return None
+    waits = [
+        other.id
+        for board, _ in planner.parts_of(reservation)
+        for other in board.parts
+        if other.waiting and other.user_id == reservation.user_id and other.id != reservation.pk
+    ]
+    limit = _reach(planner, reservation, start + longest, waits)
+    return limit if limit < start + longest else None
+
+
+def stretched(planner: Planner, reservation: Reservation, end: datetime) -> Placement | None:
+    """The reservation's place if it lasted until `end`."""
+    parts = planner.parts_of(reservation)
+    fits = tuple(fit for board, part in parts if (fit := packing.stretch(board, part, end)))
+    return Placement(Window(parts[0][1].start, end), fits) if len(fits) == len(parts) else None
+
+
+def _renew(planner: Planner, reservation: Reservation, target: datetime) -> None:
+    window, count = messages.window_of(reservation), len(planner.device_ids_of(reservation))
+
+    def furthest(aside: list[Reservation]) -> tuple[datetime, datetime]:
+        ids = [wait.pk for wait in aside]
+        allowed = allowances.allowance(planner, reservation, ids).latest_end(window, count, target)
+        return _reach(planner, reservation, allowed, ids), allowed
+
+    aside: list[Reservation] = []
+    end, allowed = furthest(aside)
+    if end < target and (waits := _own_waits(planner, reservation)):
+        further, allowed = furthest(waits)
+        if further > max(end, planner.now):
+            end, aside = further, waits
+
+    if end > max(window.end, planner.now):
+        with queue.set_aside(planner, aside, f"{reservation} was renewed."):
+            placement = stretched(planner, reservation, end)
+            assert placement, "This end was just found to fit."
+            if reservation.renewal_limit and end > reservation.renewal_limit:
+                reservation.renewal_limit = None
+            planner.put(reservation, placement, "renewal_limit")
+            messages.record(planner, reservation, "renewed")
+    if planner.now < end < allowed:
+        _warn(planner, reservation, end)
+
+
+def _own_waits(planner: Planner, reservation: Reservation) -> list[Reservation]:
+    """The user's waits that hold a slot and that no host can have started."""
+    waits = queue.open_reservations().filter(
+        user=reservation.user_id, state=State.WAITING, start__isnull=False
+    )
+
+    def unstarted(wait: Reservation) -> bool:
+        if messages.window_of(wait).start > planner.now:
+            return all(board.online for board, _ in planner.parts_of(wait))
+        seen = Allocation.objects.filter(reservation=wait).values_list(
+            "device__granted", "device__host__last_seen"
+        )
+        return all(granted != str(wait.uuid) and _is_fresh(at, planner.now) for granted, at in seen)
+
+    return [wait for wait in waits.exclude(pk=reservation.pk) if unstarted(wait)]
+
+
+def _reach(planner: Planner, reservation: Reservation, end: datetime, without: Iterable[int]) -> datetime:
+    ids, parts = set(without), planner.parts_of(reservation)
+    if end <= parts[0][1].end:
+        return parts[0][1].end
+    while (nearest := min(packing.reach(board.without(ids), part, end) for board, part in parts)) < end:
+        if len(parts) == 1 or nearest == parts[0][1].end:
+            return nearest
+        # A greedy pass that reaches further on one host need not succeed for less, so ask again.
+        end = nearest
+    return end
+
+
+def _warn(planner: Planner, reservation: Reservation, limit: datetime | None) -> None:
+    told, step = reservation.renewal_limit, planner.policy.default_for(reservation.origin) / STEPS
+    if limit is None or (told and limit > told - step) or continuation.is_continued(reservation, limit):
+        return
+    reservation.renewal_limit = limit
+    reservation.save(update_fields=["renewal_limit"])
+    text = (
+        f"{reservation} can be renewed only until {messages.at(planner, reservation, limit)}. "
+        "Its devices are booked from then, so save your work before that time."
+    )
+    messages.tell(planner, reservation, "ending", text, urgent=True)
+
+
+def _uses(reservations: list[Reservation], now: datetime) -> list[Use]:
+    # A run counts from its first instruction: it may spend hours on its data before it opens a device.
+    runs = Session.objects.filter(reservation__in=reservations, kind="run", ended=None)
+    used, unknown = set(runs.values_list("reservation", flat=True)), set()
+    used |= {r.pk for r in reservations if r.last_used and r.last_used > now - BETWEEN_JOBS}
+    seen = Allocation.objects.filter(reservation__in=reservations).values_list(
+        "reservation", "device__processes", "device__host__last_seen"
+    )
+    for pk, processes, last_seen in seen:
+        if any(not process.get("resident") for process in processes or ()):
+            used.add(pk)
+        elif processes is None or not _is_fresh(last_seen, now):
+            unknown.add(pk)
+    return ["used" if r.pk in used else "unknown" if r.pk in unknown else "unused" for r in reservations]
+
+
+def _is_fresh(last_seen: datetime | None, now: datetime) -> bool:
+    return last_seen is not None and (now - last_seen).total_seconds() < settings.OFFLINE_SECONDS

@@ -1,0 +1,35 @@
+"""Lets people type back the times that labctl prints, which leave out the seconds."""
+
+from datetime import timedelta
+
+from reservations.models import Allocation, Reservation
+from reservations.scheduling.placement.demand import Demand
+from reservations.scheduling.windows import Window
+from reservations.services.placement.planner import Planner
+
+MINUTE = timedelta(minutes=1)
+
+
+def after_printed_end(planner: Planner, reservation: Reservation, demand: Demand, window: Window) -> Window:
+    """A start of 18:05 follows a reservation shown as "until 18:05" that really ends at 18:05:37.
+
+    That is so if it is the user's own, or if nothing fits otherwise.
+    """
+    start = window.start
+    if start <= planner.now or start.second or start.microsecond:
+        return window
+    ending = Allocation.objects.filter(live=True, end__gt=start, end__lt=min(start + MINUTE, window.end))
+    hosts = demand.host_ids
+    # An end with no fraction of a second was typed, not read from the clock, and so is known exactly.
+    ends = [
+        (user == reservation.user_id, end)
+        for end, user, host in ending.values_list("end", "reservation__user", "device__host")
+        if end.microsecond and host in hosts
+    ]
+    if not ends:
+        return window
+    own, start = max(ends)
+    shortest = min(window.length, planner.policy.min_duration or timedelta())
+    later = Window(start, max(window.end, start + shortest))
+    helps = own or (not planner.place(demand, window) and planner.place(demand, later))
+    return later if helps else window

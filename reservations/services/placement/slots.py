@@ -1,0 +1,143 @@
+"""Where a booking would fit, and the refusal that says so."""
+
+import bisect
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+
+from labcore.refusals import Busy
+from labcore.words import duration_text, iso_text, listing, time_text
+from reservations.models import Reservation
+from reservations.scheduling.limits.quotas import Allowance
+from reservations.scheduling.parsing.times import LONGEST
+from reservations.scheduling.placement import obstacles
+from reservations.scheduling.placement.demand import Demand
+from reservations.scheduling.placement.search import Placement
+from reservations.scheduling.windows import Window
+from reservations.services.placement.planner import Planner
+
+HOSTS_EXPLAINED = 3
+OFFERED = 3
+EARLIER_TRIES = 10
+WORTH_HAVING = timedelta(minutes=10)
+ROUND_TO = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class Slot:
+    start: datetime
+    end: datetime
+    hosts: tuple[str, ...]
+    devices: tuple[str, ...]
+
+    def as_json(self, zone: tzinfo, now: datetime) -> dict[str, Any]:
+        return {
+            "start": iso_text(self.start, zone),
+            "end": iso_text(self.end, zone),
+            "start_text": time_text(self.start, zone, now) if self.start > now else "now",
+            "end_text": time_text(self.end, zone, now),
+            "hosts": list(self.hosts),
+            "devices": list(self.devices),
+        }
+
+
+@dataclass(frozen=True)
+class Finder:
+    """Looks for other times for one demand, within its limits."""
+
+    planner: Planner
+    demand: Demand
+    allowance: Allowance | None  # None for an admin.
+    zone: tzinfo
+    without: Collection[int] = ()
+
+    def from_time(self, window: Window, limit: int) -> list[Slot]:
+        """The earliest slot on each host, and with too few hosts the slots that follow those."""
+        found: list[Placement] = []
+        start = window.start
+        while len(found) < limit:
+            demand, before = self.demand, len(found)
+            while len(found) < limit and (placement := self._earliest(demand, start, window.length)):
+                found.append(placement)
+                demand = demand.within(demand.host_ids - placement.host_ids)
+            if len(found) == before:
+                break
+            start = found[before].window.end
+        distinct = {(one.window, frozenset(one.host_ids)): one for one in found}
+        return sorted(map(self._slot, distinct.values()), key=lambda slot: slot.start)
+
+    def just_before(self, window: Window) -> list[Slot]:
+        """The latest slot that starts earlier than asked."""
+        now, length = self.planner.now, window.length
+        ends = self._stops()
+        starts = sorted((end - length for end in ends if now < end - length < window.start), reverse=True)
+        for start in starts[:EARLIER_TRIES]:
+            placement = self.planner.place(self.demand, Window(start, start + length), self.without)
+            if placement and self._allowed(placement):
+                return [self._slot(placement)]
+        return []
+
+    def latest_end(self, window: Window) -> datetime | None:
+        """The latest end that would let it start as asked."""
+
+        def fails(end: datetime) -> bool:
+            return not self.planner.place(self.demand, Window(window.start, end), self.without)
+
+        ends = sorted(end for end in self._stops() if window.start + WORTH_HAVING <= end < window.end)
+        if fitting := bisect.bisect_left(ends, True, key=fails):
+            found = self.planner.place(self.demand, Window(window.start, ends[fitting - 1]), self.without)
+            return found.window.end if found and self._allowed(found) else None
+        return None
+
+    def refusal(self, reservation: Reservation, window: Window) -> Busy:
+        now, zone = self.planner.now, self.zone
+        later = self.from_time(window, OFFERED)
+        needs = [need for unit in self.demand.units for need in unit]
+        view = self.planner.view(self.without)
+        read = self.planner.read_so_far(self.demand.host_ids)
+        soonest = {board.id for board in read if later and board.name in later[0].hosts}
+        needs.sort(key=lambda need: need.host_id not in soonest)
+        when = "now" if window.start <= now else f"from {time_text(window.start, zone, now)}"
+        hosts = f" on each of {reservation.host_count} hosts" if reservation.host_count > 1 else ""
+        sentences = [f"{reservation.request}{hosts} is not free {when} for {duration_text(window.length)}."]
+        for need in needs[:HOSTS_EXPLAINED]:
+            sentences += obstacles.explain(view(need.host_id), need, window, zone, reservation.user_id)
+        start_text = time_text(later[0].start, zone, now) if later else None
+        if later:
+            sentences.append(f"It would fit from {start_text} on {listing(later[0].hosts)}.")
+        else:
+            sentences.append("No later time can be promised yet. Wait for it, or ask for less.")
+        if end := self.latest_end(window):
+            sentences.append(f"Starting as asked, it could last until {time_text(end, zone, now)}.")
+        return Busy(
+            " ".join(sentences),
+            next_start=iso_text(later[0].start, zone) if later else None,
+            next_start_text=start_text,
+            latest_end=iso_text(end, zone) if end else None,
+            slots=[slot.as_json(zone, now) for slot in [*later[:1], *self.just_before(window), *later[1:]]],
+        )
+
+    def _stops(self) -> set[datetime]:
+        """The times at which a gap can end, on the hosts that were worth a look."""
+        boards = self.planner.read_so_far(self.demand.host_ids)
+        maintenances = {maintenance.start for board in boards for maintenance in board.maintenances}
+        return maintenances | {part.start for board in boards for part in board.parts}
+
+    def _earliest(self, demand: Demand, start: datetime, length: timedelta) -> Placement | None:
+        starts = Window(start, self.planner.now + LONGEST)
+        barred = self.allowance.barred if self.allowance else lambda count: ()
+        found = self.planner.earliest(demand, length, starts, barred, self.without)
+        if found and found.window.start == self.planner.board(found.fits[0].host_id).unbooked_until > start:
+            # That time slides forward with the clock, so it would be stale before anyone could book it.
+            start = found.window.start + 2 * ROUND_TO
+            start -= (start - start.replace(minute=0, second=0, microsecond=0)) % ROUND_TO
+            found = self.planner.earliest(demand, length, Window(start, starts.end), barred, self.without)
+        return found if found and self._allowed(found) else None
+
+    def _allowed(self, found: Placement) -> bool:
+        return not (self.allowance and self.allowance.breach(found.window, len(found.device_ids), self.zone))
+
+    def _slot(self, found: Placement) -> Slot:
+        hosts = tuple(self.planner.board(fit.host_id).name for fit in found.fits)
+        return Slot(*found.window, hosts, tuple(self.planner.names(found)))

@@ -1,0 +1,149 @@
+"""Reads hosts from the database in the form that placement works on, in few queries."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from django.db.models import Count, Min, Q, Value
+
+from labcore.requests import parse_request
+from reservations.models import Allocation, Device, Maintenance, Reservation
+from reservations.scheduling.placement.board import (
+    MOVE_MARGIN,
+    Board,
+    BoardDevice,
+    BoardMaintenance,
+    ReservationPart,
+)
+from reservations.scheduling.placement.demand import Stock
+from reservations.scheduling.windows import Window
+
+State = Reservation.State
+RETIRED = "retired"
+
+
+def read_stock(window: Window | None) -> list[Stock]:
+    """One row for each host and model, so that choosing a host does not load every host's bookings."""
+    taken: Count | Value = Value(0)
+    if window:
+        booked = Allocation.objects.filter(live=True, start__lt=window.end, end__gt=window.start)
+        taken = Count("pk", filter=Q(pk__in=booked.values("device")))
+    rows = (
+        Device.objects.filter(retired=False, host__retired=False)
+        .values_list("host", "host__name", "host__online", "host__slice__name", "kind", "model")
+        .annotate(total=Count("pk"), taken=taken)
+    )
+    return sorted((Stock(*row) for row in rows), key=lambda row: row.host)
+
+
+def read_crowds(when: datetime) -> list[tuple[int, int, datetime]]:
+    """Each host with devices held at that moment, how many, and when the first is given up."""
+    held = Allocation.objects.filter(live=True, start__lte=when, end__gt=when, device__retired=False)
+    return list(held.values_list("device__host").annotate(Count("pk"), Min("end")))
+
+
+def stock_of(board: Board) -> list[Stock]:
+    """One host's stock, for a GPU request, to which slices do not matter."""
+    devices = [(device.kind, device.model) for device in board.devices if device.trouble != RETIRED]
+    return [
+        Stock(board.id, board.name, board.online, None, *kind, devices.count(kind)) for kind in set(devices)
+    ]
+
+
+def read_boards(
+    host_ids: Collection[int], now: datetime, unbooked_notice: timedelta
+) -> tuple[dict[int, Board], dict[int, datetime]]:
+    """The hosts' boards, and the devices whose last reservation ended after `now`, with that end.
+
+    The latter happens when another request read the clock later than this one, but took the lock first.
+    """
+    hosts: dict[int, tuple[str, bool]] = {}
+    devices = defaultdict(list)
+    host_of = {}
+    rows = Device.objects.filter(host__in=host_ids).values_list(
+        *("host", "host__name", "host__online", "host__retired", "retired", "fault", "quarantine"),
+        *("unmanaged", "pk", "label", "kind", "model", "unbooked_users"),
+    )
+    for host, name, online, *state, pk, label, kind, model, workers in rows.order_by("kind", "number"):
+        hosts[host] = name, online
+        host_of[pk] = host
+        devices[host].append(BoardDevice(pk, label, kind, model, _trouble(*state), tuple(workers)))
+
+    parts: defaultdict[int, dict[int, ReservationPart]] = defaultdict(dict)
+    freed: dict[int, datetime] = {}
+    allocations = Allocation.objects.filter(device__host__in=host_ids, settled=False).values_list(
+        *("device", "reservation", "live", "start", "end", "reservation__state", "reservation__tied"),
+        *("reservation__request", "reservation__user", "reservation__user__username", "reservation__renew"),
+    )
+    for device_id, pk, live, start, end, *facts in allocations:
+        known = parts[host_of[device_id]]
+        if not live:
+            if start < end and now < end < now + timedelta(minutes=1):
+                freed[device_id] = max(end, freed.get(device_id, end))
+        elif pk in known:
+            known[pk] = known[pk]._replace(device_ids=known[pk].device_ids | {device_id})
+        else:
+            known[pk] = _part(now, pk, Window(start, end), frozenset([device_id]), *facts)
+
+    maintenances = defaultdict(list)
+    windows = Maintenance.objects.filter(host__in=host_ids, end__gt=now)
+    for row in windows.values_list("host", "start", "end", "device", "reason"):
+        maintenances[row[0]].append(BoardMaintenance(*row[1:]))
+
+    boards = {}
+    for host in host_ids:
+        name, online = hosts.get(host, ("", False))
+        held = tuple(parts[host].values())
+        boards[host] = Board(
+            host,
+            name,
+            online,
+            now,
+            now + unbooked_notice,
+            tuple(devices[host]),
+            held,
+            tuple(maintenances[host]),
+        )
+    return boards, freed
+
+
+def part_of(
+    reservation: Reservation, window: Window, device_ids: frozenset[int], now: datetime
+) -> ReservationPart:
+    r = reservation
+    return _part(
+        now, r.pk, window, device_ids, r.state, r.tied, r.request, r.user_id, r.user.username, r.renew
+    )
+
+
+def _part(
+    now: datetime,
+    pk: int,
+    window: Window,
+    device_ids: frozenset[int],
+    state: str,
+    tied: bool,
+    request: str,
+    user_id: int,
+    holder: str,
+    renew: bool,
+) -> ReservationPart:
+    movable = state != State.ACTIVE and not tied and window.start > now + MOVE_MARGIN
+    model = _model(request) if movable else ""
+    waiting = state == State.WAITING
+    return ReservationPart(pk, *window, device_ids, movable, model, user_id, holder, waiting, renew)
+
+
+@functools.lru_cache(maxsize=1024)
+def _model(request: str) -> str:
+    return parse_request(request).model
+
+
+def _trouble(host_retired: bool, retired: bool, fault: str, quarantine: str, unmanaged: str) -> str:
+    if host_retired or retired:
+        return RETIRED
+    for state, reason in (("out of order", fault), ("in quarantine", quarantine), ("not managed", unmanaged)):
+        if reason:
+            return f"{state} ({reason.rstrip('.')})"
+    return ""

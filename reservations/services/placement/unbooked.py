@@ -1,0 +1,26 @@
+"""Warns people who work without a reservation that somebody has booked their device."""
+
+from labcore.words import listing, time_text
+from reservations.models import User
+from reservations.scheduling.placement.board import Board, ReservationPart
+from reservations.services.core.actors import zone_of
+from reservations.services.notify import notices
+
+
+def warn(before: Board, part: ReservationPart) -> None:
+    """`before` is the board as it was until the part was made or moved."""
+    devices = [device for device in before.devices if device.workers and device.id in part.device_ids]
+    if (old := before.part_of(part.id)) and old.start <= part.start:
+        devices = [device for device in devices if device.id not in old.device_ids]
+    if not devices:
+        return
+    names = {name for device in devices for name in device.workers}
+    for user in User.objects.filter(unix_name__in=names).exclude(pk=part.user_id):
+        used = listing(
+            f"{before.name}/{device.label}" for device in devices if user.unix_name in device.workers
+        )
+        text = (
+            f"{part.holder} has booked {used} from {time_text(part.start, zone_of(user), before.now)}. "
+            "Your work there has no reservation, and will be ended then."
+        )
+        notices.tell(user, "unbooked", text, now=before.now, urgent=True, host_ids=[before.id])

@@ -1,0 +1,1 @@
+"""How booked devices were used."""

@@ -1,0 +1,101 @@
+"""Find me a slot: a GET lists the options and changes nothing, and a POST books one."""
+
+import dataclasses
+import secrets
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods
+
+from labcore.refusals import Busy, Refusal
+from labcore.words import plural
+from reservations.models import Reservation
+from reservations.services.booking import reserving, series
+from reservations.services.booking.drafts import Booking
+from reservations.services.core.actors import Actor
+from reservations.services.core.secrets import digest
+from reservations.web.parts import slots
+from reservations.web.parts.access import actor_of, signed_in
+from reservations.web.parts.clock import Clock, clock_of
+from reservations.web.parts.forms import FindForm
+
+MOST_OPTIONS = 6
+MOST_CHANGEABLE = 5
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in
+def page(request: HttpRequest) -> HttpResponse:
+    actor, clock = actor_of(request), clock_of(request)
+    # The buttons post to the address of the search, so what is booked is what was searched for.
+    form = FindForm(request.GET or None, actor)
+    mine = Reservation.objects.filter(user=actor.user, state__in=["scheduled", "active"]).order_by("start")
+    context = {"form": form, "clock": clock, "nonce": secrets.token_hex(8), "mine": mine[:MOST_CHANGEABLE]}
+    status = 400 if form.errors else 200
+    if form.is_valid():
+        try:
+            booking = form.booking(clock)
+            if request.method == "POST":
+                try:
+                    return _book(request, form, booking, actor, clock)
+                except Busy as refusal:
+                    context["refusal"], status = refusal.message, refusal.status
+            context |= _options(form, booking, actor, clock)
+        except Refusal as refusal:
+            context["refusal"], status = refusal.message, refusal.status
+    return render(request, "pages/find.html", context, status=status)
+
+
+def _options(form: FindForm, booking: Booking, actor: Actor, clock: Clock) -> dict[str, Any]:
+    every, count = form.cleaned_data["every"], form.cleaned_data["times"]
+    if every:
+        trial = series.book(booking, every=every, count=count, dry_run=True, actor=actor, now=clock.now)
+        return {
+            "clashes": [each for each in trial.occurrences if each.clash],
+            "free": [each for each in trial.occurrences if not each.clash],
+        }
+    found = reserving.find_slots(booking, limit=MOST_OPTIONS, actor=actor, now=clock.now)
+    return {
+        "searched": True,
+        "offers": slots.offers((slot.as_json(clock.zone, clock.now) for slot in found), clock),
+        "may_wait": found and found[0].start > (booking.start or clock.now),
+    }
+
+
+def _book(request: HttpRequest, form: FindForm, booking: Booking, actor: Actor, clock: Clock) -> HttpResponse:
+    if every := form.cleaned_data["every"]:
+        count, skip = form.cleaned_data["times"], "skip_clashes" in request.POST
+        outcome = series.book(
+            booking, every=every, count=count, skip_clashes=skip, actor=actor, now=clock.now
+        )
+        booked = [each.reservation for each in outcome.occurrences if each.reservation]
+        messages.success(
+            request, f"Booked {len(booked)} of {plural(len(outcome.occurrences), 'occurrence')}."
+        )
+        return redirect("reservation", booked[0].pk) if booked else redirect("my-reservations")
+
+    slot = request.POST.get("slot", "")
+    if "wait" not in request.POST:
+        booking = _in_slot(booking, slots.chosen(slot, clock), clock)
+    nonce = request.POST.get("nonce") or secrets.token_hex(8)
+    # A double click books once.
+    booking = dataclasses.replace(
+        booking, wait="wait" in request.POST, idempotency_key=digest(f"{nonce} {slot}")
+    )
+    reservation = reserving.reserve(booking, actor=actor, now=clock.now)
+    waits = reservation.state == Reservation.State.WAITING
+    messages.success(request, "You are in the queue. You get a mail when it starts." if waits else "Booked.")
+    for remark in reservation.remarks:
+        messages.info(request, remark)
+    return redirect("reservation", reservation.pk)
+
+
+def _in_slot(booking: Booking, choice: slots.Choice, clock: Clock) -> Booking:
+    """It keeps a count a count, so that placement may still move it to make room."""
+    if booking.end and choice.start != booking.start:
+        booking = dataclasses.replace(booking, end=None, duration=booking.end - (booking.start or clock.now))
+    return dataclasses.replace(
+        booking, start=choice.start, host=choice.hosts[0] if len(choice.hosts) == 1 else ""
+    )

@@ -1,0 +1,49 @@
+"""The page that shows every host's health, and what is on each device."""
+
+from collections import defaultdict
+from itertools import groupby
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from reservations.models import Host
+from reservations.presenting.devices import devices_in_service, model_text
+from reservations.services.core import privacy
+from reservations.services.fleet import device_status
+from reservations.web.parts.access import actor_of, signed_in
+from reservations.web.parts.clock import clock_of
+
+TONES = {"free": "good", "booked": "info", "unbooked_use": "warn", "quarantined": "bad", "failed": "bad"}
+
+
+@require_safe
+@signed_in
+def page(request: HttpRequest) -> HttpResponse:
+    actor, clock = actor_of(request), clock_of(request)
+    devices = list(devices_in_service())
+    standings = device_status.of_devices(devices, clock.now)
+    rows = {
+        host_id: [
+            {
+                "device": device,
+                "standing": standings[device.pk],
+                "state": standings[device.pk].state.replace("_", " "),
+                "tone": TONES.get(standings[device.pk].state, ""),
+                "processes": [privacy.process_for(actor, process) for process in device.processes or ()],
+            }
+            for device in group
+        ]
+        for host_id, group in groupby(devices, lambda device: device.host_id)
+    }
+    models = defaultdict(set)
+    for device in devices:
+        models[device.host_id].add(model_text(device))
+    hosts = Host.objects.filter(retired=False).select_related("slice").order_by("name")
+    context = {
+        "clock": clock,
+        "hosts": [(host, sorted(models[host.pk]), rows.get(host.pk, [])) for host in hosts],
+        "total": len(devices),
+        "free": sum(each.state == "free" for each in standings.values()),
+    }
+    return render(request, "pages/hosts.html", context)

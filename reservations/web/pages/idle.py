@@ -1,0 +1,23 @@
+"""Where the links in a mail about an idle reservation lead. Opening one changes nothing."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+
+from reservations.services.booking import idle
+from reservations.web.parts.cards import cards
+from reservations.web.parts.clock import clock_of
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@never_cache
+def page(request: HttpRequest, token: str) -> HttpResponse:
+    clock = clock_of(request)
+    answer = request.POST.get("answer", "")
+    if request.method == "POST":
+        reservation = idle.answer_link(token, answer, now=clock.now)
+    else:
+        reservation = idle.read_link(token, clock.now)
+    context = {"clock": clock, "card": cards([reservation])[0], "answer": answer}
+    return render(request, "pages/idle.html", context | {"leaning": request.GET.get("answer") == "release"})

@@ -1,0 +1,120 @@
+"""/healthz, for whatever starts or fronts the server, and /metrics, for Prometheus."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from django.db import Error as DatabaseTrouble
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from labcore.refusals import Refusal
+from reservations.models import Allocation, Device, Host, Incident, Mail, Reservation
+from reservations.services.accounts import identity
+from reservations.services.core import health
+from reservations.services.core.actors import require_admin
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+State = Reservation.State
+Values = dict[tuple[str, ...], float | None]  # By label values. An unknown figure is left out.
+
+
+@require_safe
+@never_cache
+def healthz(request: HttpRequest) -> HttpResponse:
+    """A booking needs the database and its tables. It needs neither Redis nor a worker."""
+    try:
+        Allocation.objects.exists()
+    except DatabaseTrouble:
+        message = "The database does not answer, or needs `labctl-server migrate`."
+        return JsonResponse({"code": "unavailable", "message": message}, status=503)
+    return JsonResponse({"status": "ok"})
+
+
+@require_safe
+@never_cache
+def metrics(request: HttpRequest) -> HttpResponse:
+    now = timezone.now()
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    try:
+        if scheme.lower() != "bearer":
+            raise identity.Unknown("Send an admin's API token as `Authorization: Bearer TOKEN`.")
+        require_admin(identity.from_token(token.strip(), now=now))
+    except Refusal as refusal:
+        return JsonResponse({"code": refusal.code, "message": refusal.message}, status=refusal.status)
+    return HttpResponse(generate_latest(Lab(now)), content_type=CONTENT_TYPE)
+
+
+class Lab(Collector):
+    """Every figure comes from the database, so all web processes give the same answer."""
+
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from self._server()
+        yield from self._hosts()
+        yield from self._devices()
+
+    def _age(self, then: datetime | None) -> float:
+        return max(0, (self.now - then).total_seconds()) if then else float("inf")
+
+    def _server(self) -> Iterator[GaugeMetricFamily]:
+        swept, mail = health.last_beat(health.SWEEP), health.oldest_unsent()
+        yield _gauge("last_sweep_age_seconds", "Since a sweep last ran to its end.", {(): self._age(swept)})
+        waited = self._age(mail.created) if mail else 0
+        yield _gauge("oldest_unsent_mail_age_seconds", "Zero with an empty outbox.", {(): waited})
+        yield _gauge("unsent_mails", "Mails in the outbox.", {(): Mail.objects.filter(sent=None).count()})
+        states = (State.WAITING, State.SCHEDULED, State.ACTIVE)
+        counts: Values = {(state.value,): Reservation.objects.filter(state=state).count() for state in states}
+        yield _gauge("reservations", "Reservations that have not ended.", counts, "state")
+        rows = Incident.objects.filter(closed=None).values_list("host__name", "kind").annotate(Count("pk"))
+        yield _gauge("open_incidents", "Open incidents.", {row[:2]: row[2] for row in rows}, "host", "kind")
+
+    def _hosts(self) -> Iterator[GaugeMetricFamily]:
+        hosts = Host.objects.filter(retired=False)
+        for name, text, figure in (
+            ("host_online", "1 while its agent reports.", lambda host: host.online),
+            ("host_enforced", "1 while bookings are enforced.", lambda host: host.enforcement == "enforced"),
+            ("host_simulated", "1 for a simulated machine.", lambda host: host.simulated),
+            ("host_report_age_seconds", "Since its last report.", lambda host: self._age(host.last_seen)),
+        ):
+            yield _gauge(name, text, {(host.name,): figure(host) for host in hosts}, "host")
+
+    def _devices(self) -> Iterator[GaugeMetricFamily]:
+        devices = list(Device.objects.filter(retired=False, host__retired=False).select_related("host"))
+        held = Allocation.objects.filter(live=True, start__lte=self.now, end__gt=self.now)
+        booked = set(held.values_list("device", flat=True))
+        online = [device for device in devices if device.host.online]  # Old figures are no figures.
+
+        def each(some: list[Device], figure: Callable[[Device], float | None]) -> Values:
+            return {(device.host.name, device.label): figure(device) for device in some}
+
+        for name, text, values in (
+            ("device_booked", "1 while it is booked.", each(devices, lambda d: d.pk in booked)),
+            (
+                "device_failed",
+                "1 if failed or quarantined.",
+                each(devices, lambda d: bool(d.fault or d.quarantine)),
+            ),
+            ("device_busy_percent", "Utilisation, where known.", each(online, lambda d: d.busy_percent)),
+            ("device_memory_used_bytes", "Memory in use, where known.", each(online, _memory_bytes)),
+        ):
+            yield _gauge(name, text, values, "host", "device")
+
+
+def _memory_bytes(device: Device) -> int | None:
+    return None if device.memory_used_mb is None else device.memory_used_mb * 2**20
+
+
+def _gauge(name: str, text: str, values: Values, *labels: str) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"labctl_{name}", text, labels=labels)
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric(key, value)
+    return family

@@ -1,0 +1,153 @@
+"""My reservations, and one reservation's page with the changes that can be made there."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods
+
+from labcore.refusals import Invalid, Refusal
+from labcore.requests import parse_request
+from labcore.words import plural
+from reservations.models import Reservation
+from reservations.presenting import sentences
+from reservations.scheduling.parsing.times import parse_duration, parse_start, parse_time
+from reservations.services.booking import changes, idle, series
+from reservations.services.core import privacy
+from reservations.services.core.actors import Actor
+from reservations.services.placement import queue
+from reservations.services.usage import summaries
+from reservations.web.parts import plots, slots
+from reservations.web.parts.access import actor_of, signed_in, user_of
+from reservations.web.parts.cards import ReservationCard, cards
+from reservations.web.parts.clock import Clock, clock_of
+from reservations.web.parts.forms import MoveForm, typed_time
+
+State = Reservation.State
+PAGE = 25
+MOST_LISTED = 200
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in
+def mine(request: HttpRequest) -> HttpResponse:
+    actor, clock = actor_of(request), clock_of(request)
+    if request.method == "POST":
+        cancelled = changes.release_waiting(actor=actor, now=clock.now)
+        messages.success(request, f"Cancelled {plural(len(cancelled), 'wait')}.")
+        return redirect("my-reservations")
+    rows = user_of(request).reservations.select_related("user")
+    current = cards(list(rows.exclude(state=State.ENDED).order_by("start", "pk")))
+    past = Paginator(rows.filter(state=State.ENDED).order_by("-end", "-pk"), PAGE).get_page(
+        request.GET.get("page")
+    )
+    context: dict[str, Any] = {"clock": clock, "page": past, "past": cards(list(past))}
+    for state in (State.ACTIVE, State.WAITING, State.SCHEDULED):
+        context[state.value] = [card for card in current if card.reservation.state == state]
+    context["waiting"].sort(key=lambda card: card.reservation.start is None)
+    return render(request, "pages/mine.html", context)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in
+def page(request: HttpRequest, pk: int) -> HttpResponse:
+    actor, clock = actor_of(request), clock_of(request)
+    rows = Reservation.objects.select_related("user", "project")
+    card = cards([get_object_or_404(rows, pk=pk)])[0]
+    if request.method != "POST":
+        return render(request, "pages/reservation.html", _context(card, actor, clock))
+    try:
+        _act(request, card, actor, clock)
+    except Refusal as refusal:
+        moving = request.POST.get("action") == "move"
+        context = _context(cards([rows.get(pk=pk)])[0], actor, clock) | {"refusal": refusal.message}
+        if moving:
+            context["offers"] = slots.offers(refusal.details.get("slots", []), clock)
+        if moving and "slot" not in request.POST:
+            context["move"] = MoveForm(request.POST)
+        return render(request, "pages/reservation.html", context, status=refusal.status)
+    return redirect("my-reservations") if "from_list" in request.POST else redirect("reservation", pk)
+
+
+def _act(request: HttpRequest, card: ReservationCard, actor: Actor, clock: Clock) -> None:
+    row, typed = card.reservation, request.POST
+    said = set(row.remarks)
+    match typed.get("action"):
+        case "extend":
+            by = parse_duration(typed.get("by", ""))
+            row = changes.extend(row, by=by, zone=clock.zone, actor=actor, now=clock.now)
+        case "move":
+            row = changes.move(row, **_move(card, typed, clock), zone=clock.zone, actor=actor, now=clock.now)
+        case "release":
+            row = changes.release(row, actor=actor, now=clock.now)
+        case "keep":
+            idle.keep(row, actor=actor, now=clock.now)
+        case "cancel-rest" if row.series:
+            cancelled = series.cancel(row.series, from_reservation=row, actor=actor, now=clock.now)
+            messages.success(request, f"Cancelled {plural(len(cancelled), 'occurrence')}.")
+            return
+        case _:
+            raise Invalid("That cannot be done to this reservation. Use one of the page's buttons.")
+    messages.success(request, sentences.summary(row, cards([row])[0].title, clock.zone, clock.now))
+    for remark in (remark for remark in row.remarks if remark not in said):
+        messages.info(request, remark)
+
+
+def _as_typed(card: ReservationCard, clock: Clock) -> dict[str, str]:
+    row = card.reservation
+    times = {name: typed_time(when, clock) for name, when in (("start", row.start), ("end", row.end)) if when}
+    return times | {"devices": ",".join(device.name for device in card.devices)}
+
+
+def _move(card: ReservationCard, typed: Any, clock: Clock) -> dict[str, Any]:
+    """Only what was edited. The fields drop the seconds, and naming devices ties a reservation to them."""
+    if "slot" in typed:
+        choice = slots.chosen(typed["slot"], clock)
+        return {
+            "start": choice.start or clock.now,
+            "end": choice.end,
+            "request": parse_request(",".join(choice.devices)),
+        }
+    # Placement may have given it other devices since the form was shown.
+    before = _as_typed(card, clock) | ({"devices": typed["shown"]} if "shown" in typed else {})
+    edited = {
+        name: text for name in before if (text := typed.get(name, "").strip()) not in ("", before[name])
+    }
+    if not edited:
+        raise Invalid("Nothing was changed. Edit the time or the devices first.")
+    start = (parse_start(edited["start"], clock.zone, clock.now) or clock.now) if "start" in edited else None
+    after = max(start or card.reservation.start or clock.now, clock.now)
+    return {
+        "start": start,
+        "end": parse_time(edited["end"], clock.zone, clock.now, after=after) if "end" in edited else None,
+        "request": parse_request(edited["devices"]) if "devices" in edited else None,
+    }
+
+
+def _context(card: ReservationCard, actor: Actor, clock: Clock) -> dict[str, Any]:
+    row = card.reservation
+    sessions = row.sessions.select_related("host").order_by("-started")[:MOST_LISTED]
+    until = min(row.end or clock.now, clock.now)
+    drawn = plots.of_reservation(row, card.devices, until)
+    summary = summaries.summarize(row) if drawn else None
+    figures = {use["name"]: use for use in summary["devices"]} if summary else {}
+    return {
+        "clock": clock,
+        "card": card,
+        "reservation": row,
+        "own": row.user == actor.user,
+        "may_change": row.state != State.ENDED and (actor.is_admin or row.user == actor.user),
+        "move": MoveForm(initial=_as_typed(card, clock)),
+        "day": row.start and row.start.astimezone(clock.zone).date().isoformat(),
+        "ahead": queue.ahead_of(row) if row.state == State.WAITING else [],
+        "occurrences": row.series.reservations.order_by("pk")[:MOST_LISTED] if row.series else [],
+        "sessions": [
+            (each, privacy.command_for(actor, row.user.unix_name, each.command)) for each in sessions
+        ],
+        "history": row.history.order_by("-at", "-pk")[:MOST_LISTED],
+        "plots": [(plot, figures.get(plot.device.name)) for plot in drawn],
+        "plots_end": until,
+        "remarks": summary["remarks"] if summary else [],
+    }

@@ -1,0 +1,254 @@
+"""The NVIDIA driver, through the real pynvml and the double."""
+
+import contextlib
+import os
+
+import psutil
+import pytest
+
+from hostagent.config import Config
+from hostagent.drivers.base import DriverError
+from hostagent.drivers.nvidia import driver as nvidia
+from tests.agent.hardware import gpus as double
+from tests.harness import wait_for
+
+ME = os.getpid()
+
+
+class Machine:
+    def __init__(self, gpus, timeout):
+        self.uuids = gpus.uuids
+        self.driver = nvidia.find(Config(root=gpus.root, nvml_timeout=timeout))
+        self.devices = self.driver.discover()
+
+    def read(self):
+        readings = self.driver.observe(self.devices, figures=True)
+        return [readings[key] for key in self.uuids]
+
+    def well(self):
+        return [not reading.fault and reading.pids is not None for reading in self.read()]
+
+    def wait_until_well(self, expected):
+        """With a short deadline, a busy machine can make a good GPU miss it. That one comes back."""
+
+        def settled():
+            self.devices = self.driver.discover()
+            return self.well() == expected
+
+        wait_for(settled, f"{expected}", timeout=120, interval=0.2)
+
+    def problems(self):
+        return self.driver.problems(0)
+
+
+@pytest.fixture
+def start(gpus):
+    with contextlib.ExitStack() as cleanup:
+
+        def make(timeout=120):
+            machine = Machine(gpus, timeout)
+            cleanup.callback(machine.driver.close)
+            return machine
+
+        yield make
+
+
+def test_index_0_has_the_node_of_its_minor(gpus, start):
+    machine = start()
+    first = machine.devices[0]
+    assert (first.index, first.key, first.nodes) == (0, gpus.uuids[0], (str(gpus.root / "dev/nvidia2"),))
+    assert (first.model, first.pci, first.memory_mb) == ("NVIDIA A100-SXM4-80GB", "0000:1a:00.0", 81920)
+    assert machine.driver.version == "550.54.15"
+    assert machine.driver.environment(machine.devices[:2], None).set == {
+        "CUDA_VISIBLE_DEVICES": ",".join(gpus.uuids[:2]),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+    assert not machine.problems()
+
+
+def test_a_machine_without_nvidia_has_no_driver(tmp_path):
+    assert nvidia.find(Config(root=tmp_path)) is None
+
+
+def test_compute_graphics_and_mps_lists_are_merged(gpus, start):
+    gpus.use(0, ME, 1000, "Compute", shown_as=11)
+    gpus.use(0, ME, -1, "Graphics", shown_as=11)
+    gpus.use(0, ME, 30, "Graphics", shown_as=12)
+    gpus.use(0, ME, -1, "MPS", shown_as=13)
+    gpus.set(0, utilisation=87, compute_mode=3)
+    busy, idle, *_ = start().read()
+    assert busy.pids == {11: 1000, 12: 30, 13: None}
+    assert (busy.busy_percent, busy.memory_used_mb, busy.compute_mode) == (87, 1030, "exclusive")
+    assert (idle.pids, idle.busy_percent, idle.memory_used_mb, idle.compute_mode) == ({}, 0, 0, "default")
+
+
+def test_an_old_driver_is_read_through_its_older_calls(gpus, start):
+    gpus.use(0, ME, 100)
+    for call in ("compute", "mps", "memory_v2"):
+        gpus.fail(0, double.NO_FUNCTION, call)
+    reading = start().read()[0]
+    assert (reading.pids, reading.memory_used_mb, reading.fault) == ({ME: 100}, 600, "")
+
+
+def test_unsupported_figures_are_unknown_and_one_problem(gpus, start):
+    for index in (0, 1):
+        gpus.fail(index, double.NOT_SUPPORTED, "utilisation")
+    gpus.fail(1, double.NOT_SUPPORTED, "memory")
+    machine = start()
+    readings = machine.read()
+    assert [reading.busy_percent for reading in readings] == [None, None, 0, 0]
+    assert [reading.memory_used_mb for reading in readings] == [0, None, 0, 0]
+    assert all(machine.well())
+    machine.driver.observe(machine.devices, figures=False)
+    [problem] = machine.problems()
+    assert "memory or utilisation" in problem.summary
+
+
+@pytest.mark.parametrize(("call", "code"), [("compute", double.NOT_SUPPORTED), ("mps", double.UNKNOWN)])
+def test_a_gpu_whose_processes_cannot_be_listed_is_never_clear(gpus, start, call, code):
+    gpus.fail(2, code, call)
+    machine = start()
+    assert machine.read()[2].pids is None
+    assert machine.well() == [True, True, False, True]
+
+
+def test_a_process_without_a_pid_is_unknown_work(gpus, start):
+    gpus.use(0, ME, shown_as=0)
+    assert start().read()[0].pids is None
+
+
+@pytest.mark.parametrize(("code", "words"), [(double.LOST, "off the bus"), (double.RESET_REQUIRED, "reset")])
+def test_a_failed_gpu_affects_no_other(gpus, start, code, words):
+    running = start()
+    running.read()
+    gpus.fail(1, code)
+    for machine in (running, start()):
+        assert [device.key for device in machine.driver.discover()] == gpus.uuids
+        assert machine.well() == [True, False, True, True]
+        assert words in machine.read()[1].fault
+        assert not machine.problems()
+    gpus.fail(1, 0)
+    running.wait_until_well([True] * 4)
+
+
+@pytest.mark.parametrize("code", [double.HANG, double.CRASH])
+def test_a_call_that_never_returns_costs_only_its_gpu_until_it_works_again(gpus, start, code):
+    gpus.fail(1, code, "compute")
+    machine = start(timeout=0.3)
+    machine.wait_until_well([True, False, True, True])
+    [problem] = machine.problems()
+    assert problem.devices == (gpus.uuids[1],)
+    gpus.fail(1, 0, "compute")
+    machine.wait_until_well([True] * 4)
+    assert not machine.problems()
+
+
+def test_hangs_on_every_gpu_are_one_problem(gpus, start):
+    for index in range(4):
+        gpus.fail(index, double.HANG)
+    machine = start(timeout=0.2)
+    assert [reading.pids for reading in machine.read()] == [None] * 4
+    [problem] = machine.problems()
+    assert set(problem.devices) == set(gpus.uuids)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [(double.MISMATCH, "upgraded"), (double.NOT_LOADED, "not loaded"), (double.HANG, "no answer")],
+)
+def test_a_driver_that_does_not_start_is_one_problem_and_its_gpus_are_still_known(gpus, start, code, words):
+    gpus.fail(None, code, "start")
+    machine = start(timeout=0.2)
+    assert [device.nodes for device in machine.devices] == [(str(gpus.node(index)),) for index in range(4)]
+    assert all(reading.pids is None and reading.fault for reading in machine.read())
+    wait_for(lambda: words in machine.problems()[0].summary)
+    [problem] = machine.problems()
+    assert set(problem.devices) == set(gpus.uuids)
+    gpus.fail(None, 0, "start")
+    wait_for(lambda: all(machine.well()), "recovery with no new discovery", timeout=120)
+
+
+def test_an_upgrade_under_a_running_agent_is_noticed(gpus, start):
+    machine = start()
+    gpus.install_library()
+    gpus.fail(None, double.MISMATCH, "start")
+    machine.driver.discover()
+    assert not any(machine.well())
+    assert "upgraded" in machine.problems()[0].summary
+
+
+@pytest.mark.parametrize(
+    ("version", "bad"),
+    [("535.43.02", True), ("535.54.03", True), ("535.86.05", False), ("535.104.05", False)],
+)
+def test_a_driver_that_garbles_processes_names_nobody(gpus, start, version, bad):
+    gpus.set(None, version=version)
+    gpus.use(0, ME, 10)
+    machine = start()
+    assert [reading.pids for reading in machine.read()[:2]] == [None if bad else {ME: 10}, {}]
+    assert len(machine.problems()) == bad
+
+
+def test_only_a_serious_xid_fails_a_gpu_and_it_outlasts_a_restart(gpus, start):
+    machine = start()
+    machine.read()
+    for number in (13, 31, 43, 45, 68, 109):
+        gpus.xid(0, number)
+    gpus.xid(2, 48)
+    assert machine.well() == [True, True, False, True]
+    restarted = start()
+    assert "Xid 48" in restarted.read()[2].fault
+    restarted.driver.lift(restarted.devices[2])
+    assert all(restarted.well())
+    assert all(start().well())
+
+
+def test_a_gpu_in_mig_mode_is_unmanaged(gpus, start):
+    gpus.set(3, mig=1)
+    gpus.fail(3, double.NOT_SUPPORTED, "utilisation")
+    machine = start()
+    assert ["MIG" in device.unmanaged for device in machine.devices] == [False, False, False, True]
+    machine.read()
+    assert not machine.problems()
+
+
+def test_a_child_that_was_killed_between_calls_is_replaced(start):
+    machine = start()
+    child = psutil.Process(machine.driver.nvml._child.process.pid)
+    child.kill()
+    wait_for(lambda: child.status() == psutil.STATUS_ZOMBIE)
+    assert all(machine.well())
+
+
+def test_gpus_that_move_down_when_one_drops_out_stay_well(gpus, start):
+    machine = start()
+    gpus.plug_in(gpus.uuids[1:])
+    gpus.set(None, count=3)
+    gpus.use(0, ME, 10)
+    assert machine.well() == [False, True, True, True]
+    assert machine.read()[1].pids == {ME: 10}
+
+
+def test_a_reset_runs_with_no_client_and_clears_the_xid(gpus, start, monkeypatch):
+    machine = start()
+    machine.read()
+    gpus.xid(1, 48)
+    child, record = machine.driver.nvml._child.process.pid, gpus.facts / "called"
+    gone = f"while grep -qs libnvidia-ml /proc/{child}/maps; do sleep 0.1; done"
+    monkeypatch.setenv("PATH", gpus.nvidia_smi(f'{gone}; echo "$@" > {record}'))
+    machine.driver.reset(machine.devices[1])
+    assert record.read_text() == "--gpu-reset --id 0000:1b:00.0\n"
+    assert all(machine.well())
+
+
+def test_a_reset_that_cannot_be_done_says_why(gpus, start, monkeypatch):
+    monkeypatch.setenv("PATH", gpus.nvidia_smi("echo 'In use by another client.'; exit 255"))
+    machine = start()
+    machine.read()
+    gpus.use(0, ME)
+    gpus.xid(1, 48)
+    with pytest.raises(DriverError, match="A process is using"):
+        machine.driver.reset(machine.devices[0])
+    with pytest.raises(DriverError, match="In use by another client"):
+        machine.driver.reset(machine.devices[1])
+    assert "Xid 48" in machine.read()[1].fault

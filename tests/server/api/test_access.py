@@ -1,0 +1,218 @@
+"""Every route, tried by people who should not get through. A route that is missing here fails the test."""
+
+import contextlib
+import re
+import uuid
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from django.urls import URLResolver, get_resolver
+
+from reservations.models import ApiToken, Host, Incident, User
+from tests.server.accounts.visits import by_link
+from tests.server.api.callers import Caller, vouched, with_token
+from tests.server.world import NOW, host_token, make_host
+
+SECRET = "--password=hunter2"
+OPEN_API_ROUTES = {"schema/", "docs/", ""}
+OPEN_PAGES = {"healthz", "ca.pem", "login/", "login/reset/"}
+PAGES_BEHIND_A_SECRET = ("login/link/", "login/oidc/", "feeds/", "idle/", "metrics")
+
+# The status for: another user; an admin on a host's word; the owner on another host's word.
+ANYONE = (200, 200, 200)
+MAKES_OWN = (201, 201, 201)
+OWNER = (403, 403, 200)
+NONE = (403, 403, 403)
+HIDDEN = (404, 404, 404)
+GPU = {"request": "gpu", "start": "fri 9am"}
+ATLAS = {"target": "atlas"}
+SESSION = {
+    "uuid": str(uuid.uuid4()),
+    "kind": "run",
+    "pid": 1,
+    "start_ticks": 1,
+    "boot_id": "b",
+    "command": "c",
+}
+API = {
+    "GET reservations/": (None, ANYONE),
+    "POST reservations/": (GPU, MAKES_OWN),
+    "GET reservations/<int:id>/": (None, ANYONE),
+    "PATCH reservations/<int:id>/": ({"hours": 1}, NONE),
+    "POST reservations/<int:id>/extend/": ({"hours": 1}, OWNER),
+    "POST reservations/<int:id>/release/": (None, NONE),
+    "POST reservations/<int:id>/keep/": (None, OWNER),
+    "POST reservations/release-waiting/": (None, ANYONE),
+    "POST sessions/": ({**SESSION, "reservation": "maria's"}, NONE),
+    "GET slots/": ("?request=gpu", ANYONE),
+    "POST series/": ({**GPU, "count": 2}, MAKES_OWN),
+    "POST series/<int:id>/cancel/": (None, OWNER),
+    "GET devices/": (None, ANYONE),
+    "GET hosts/": (None, ANYONE),
+    "POST hosts/": ({"name": "new"}, NONE),
+    "POST hosts/<str:name>/rotate-token/": (None, NONE),
+    "POST cleanup/": (ATLAS, NONE),
+    "GET orders/<uuid:uuid>/": (None, OWNER),
+    "GET me/": (None, ANYONE),
+    "PATCH me/": ({"email": "new@lab.test"}, (200, 403, 403)),
+    "POST me/notices/": (None, ANYONE),
+    "POST me/web-link/": (None, MAKES_OWN),
+    "GET tokens/": (None, ANYONE),
+    "POST tokens/": ({"name": "new"}, MAKES_OWN),
+    "DELETE tokens/<int:id>/": (None, HIDDEN),
+    "POST tokens/<int:id>/rotate/": (None, HIDDEN),
+    "GET policy/": (None, ANYONE),
+    "PATCH policy/": ({"horizon": "1d"}, NONE),
+    "GET projects/": (None, ANYONE),
+    "POST projects/": ({"name": "new"}, NONE),
+    "GET projects/<str:name>/": (None, ANYONE),
+    "PATCH projects/<str:name>/": ({"members": []}, NONE),
+    "DELETE projects/<str:name>/": (None, NONE),
+    "GET maintenance/": (None, ANYONE),
+    "POST maintenance/": ({**ATLAS, "hours": 1}, NONE),
+    "DELETE maintenance/<int:id>/": (None, NONE),
+    "GET slices/": (None, ANYONE),
+    "POST slices/": ({"name": "pod", "hosts": ["tpu1", "tpu2"]}, NONE),
+    "DELETE slices/<str:name>/": (None, NONE),
+    "GET usage/": (None, ANYONE),
+    "GET usage/csv/": (None, ANYONE),
+    "GET incidents/": (None, NONE),
+    "GET audit/": (None, NONE),
+    "GET users/": (None, NONE),
+    "POST users/": ({"name": "tom", "admin": True}, NONE),
+    "GET users/<str:name>/": (None, NONE),
+    "PATCH users/<str:name>/": ({"admin": True}, NONE),
+    "POST users/<str:name>/invite/": (None, NONE),
+    **{
+        f"POST admin/{verb}/": (ATLAS, NONE)
+        for verb in ("reclaim", "lift", "reset", "retire", "restore", "resume")
+    },
+}
+
+
+def routes(resolver=None, prefix=""):
+    for entry in (resolver or get_resolver()).url_patterns:
+        if isinstance(entry, URLResolver):
+            yield from routes(entry, prefix + str(entry.pattern))
+        else:
+            yield prefix + str(entry.pattern), entry.callback
+
+
+PAGES = sorted({route for route, _ in routes() if not route.startswith("api/v1/")})
+
+
+@contextlib.contextmanager
+def unchanged_if(refused, what):
+    with CaptureQueriesContext(connection) as queries:
+        yield
+    writes = [query["sql"] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
+    assert not (refused and writes), f"{what} wrote: {writes}"
+
+
+@pytest.fixture
+def things(maria, tom, ada):
+    """maria has a job running on atlas. Returns what stands for each route's parameter."""
+    make_host("borg"), make_host("tpu1", kind="tpu"), make_host("tpu2", kind="tpu")
+    held = maria.book("atlas/gpu0", hours=4)
+    session = {
+        **SESSION,
+        "uuid": str(uuid.uuid4()),
+        "command": f"python {SECRET}",
+        "reservation": held["uuid"],
+    }
+    vouched("maria", **{"Labctl-From-Agent": "1"}).post("sessions/", session, 201)
+    process = {"pid": 9, "started": NOW.timestamp(), "user": "maria", "command": f"python {SECRET}"}
+    atlas = Host.objects.get(name="atlas")
+    atlas.devices.filter(number=0).update(processes=[process])
+    Incident.objects.create(host=atlas, cause="c", kind="stuck_device", opened=NOW, processes=[process])
+    tom.get("me/")  # So that its token's first use is recorded now.
+    later = {"target": "borg/gpu3", "start": (NOW + timedelta(days=30)).isoformat(), "hours": 1}
+    return {
+        "reservation_uuid": held["uuid"],
+        "reservations": held["id"],
+        "series": maria.post("series/", {**GPU, "count": 2}, 201)["id"],
+        "orders": maria.post("cleanup/", ATLAS)["orders"][0]["uuid"],
+        "tokens": ApiToken.objects.get(user__username="maria").pk,
+        "projects": ada.post("projects/", {"name": "vision"}, 201)["name"],
+        "maintenance": ada.post("maintenance/", later, 201)["id"],
+        "slices": ada.post("slices/", {"name": "pod", "hosts": ["tpu1", "tpu2"]}, 201)["name"],
+        "hosts": "atlas",
+        "users": "maria",
+    }
+
+
+def test_the_table_has_every_route_of_the_api():
+    api = {route.removeprefix("api/v1/"): view for route, view in routes() if route.startswith("api/v1/")}
+    served = {
+        f"{method.upper()} {route}"
+        for route, view in api.items()
+        if route not in OPEN_API_ROUTES
+        for method in view.cls.handlers
+    }
+    assert served == set(API)
+
+
+def test_every_route_of_the_api(things):
+    agent = {"Labctl-From-Agent": "1"}
+    strangers = {
+        "a stranger": Caller(),
+        "a wrong token": Caller("guess"),
+        "a host": Caller(host_token("borg")),
+    }
+    known = {
+        "another user": with_token("tom", **agent),
+        "a vouched admin": vouched("ada", **agent),
+        "another host": vouched("maria", "borg", **agent),
+    }
+    known["another user"].get("me/")
+    for name, (body, statuses) in API.items():
+        method, route = name.split()
+        path = re.sub("<.*>", str(things.get(route.partition("/")[0])), route)
+        if isinstance(body, str):
+            path, body = path + body, None
+        body = body and {
+            key: things["reservation_uuid"] if key == "reservation" else body[key] for key in body
+        }
+        for (who, caller), status in zip(
+            (strangers | known).items(), (401, 401, 401, *statuses), strict=True
+        ):
+            with unchanged_if(status >= 400, f"{name} by {who}"):
+                response = caller.send(method, path, body)
+            assert response.status_code == status, f"{name} by {who}: {response.text}"
+            assert SECRET not in response.text or who == "another host", f"{name} by {who}"
+
+
+@pytest.mark.parametrize("method", ["get", "post"])
+def test_every_page(things, method):
+    users, hosts = User.objects.in_bulk(field_name="username"), Host.objects.in_bulk(field_name="name")
+    browsers = {
+        "a stranger": Client,
+        "another user": lambda: by_link(users["tom"]),
+        "a vouched admin": lambda: by_link(users["ada"], hosts["atlas"]),
+        "another host": lambda: by_link(users["maria"], hosts["borg"]),
+    }
+    for who, open_browser in browsers.items():
+        browser = open_browser()
+        for route in sorted(PAGES, key=lambda route: route == "logout/"):
+            number = next((things[kind] for kind in ("reservations", "tokens", "series") if kind in route), 1)
+            path = re.sub(r"<int:\w+>", str(number), route)
+            path = "/" + re.sub(r"<.*?>", "atlas" if "hosts" in route else things["orders"], path)
+            own = who != "a stranger" and route.startswith(("account/", "logout/")) and "<" not in route
+            owner = who == "another host" and "reservations" in route and "release" not in route
+            with unchanged_if(
+                not (own or owner or ("series" in route and who == "another host")), f"{path} by {who}"
+            ):
+                response = getattr(browser, method)(path)
+            where = f"{method} {path} by {who}: {response.status_code}"
+            assert response.status_code < 500 or route == "healthz", where
+            assert SECRET not in response.text or who == "another host", where
+            if route in OPEN_PAGES or route == "logout/":
+                continue
+            if who == "a stranger" or route.startswith(PAGES_BEHIND_A_SECRET):
+                to_sign_in = response.status_code == 302 and response.url.startswith("/login/")
+                assert to_sign_in or response.status_code in (400, 401, 403, 404, 405), where
+            elif route.startswith("admin/"):
+                assert response.status_code in (403, 405), where

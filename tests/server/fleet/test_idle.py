@@ -1,0 +1,119 @@
+import re
+
+import pytest
+
+from labcore.refusals import NotFound
+from reservations.models import Host, Mail
+from reservations.services.booking import idle
+from reservations.services.core import policy
+from tests.server.fleet.reporting import Reporter, at, process, reserve
+from tests.server.world import NOW
+
+WORKING = {"processes": (process("ana"),), "busy_percent": 90}
+PARKED = {"processes": (process("ana"),), "busy_percent": 0}
+
+
+@pytest.fixture
+def held(atlas, ana):
+    held = reserve(ana, "gpu:4", hours=24)
+    for number in range(4):
+        atlas.set(number, granted=str(held.uuid))
+    return held
+
+
+@pytest.fixture
+def releasing(admin):
+    policy.update({"idle_release": "on"}, actor=admin, now=NOW)
+
+
+def live(atlas, held, *minutes):
+    for minute in minutes:
+        atlas.send(at(minutes=minute))
+        idle.review(at(minutes=minute))
+    held.refresh_from_db()
+    return held.end_reason or held.state
+
+
+def asked():
+    return Mail.objects.filter(text__contains="Do you still need it?")
+
+
+def test_by_default_a_no_show_is_asked_once_and_never_released(atlas, held, ben):
+    reserve(ben, wait=True)
+    live(atlas, held, 0, 59)
+    assert not asked().exists()
+    assert live(atlas, held, 60, 61, 600) == "active"
+    assert asked().get().subject == f"[labctl] {held} has not been used for 1 h"
+
+
+def test_it_is_released_only_once_someone_else_waits_for_it(atlas, held, releasing, ana, ben):
+    Reporter("zeus")
+    reserve(ben, "gpu:4", hours=48, host="zeus")
+    reserve(ben, wait=True, host="zeus")
+    reserve(ana, wait=True, host="atlas")
+    assert live(atlas, held, 0, 60, 120) == "active"
+    wait = reserve(ben, wait=True, host="atlas", now=at(minutes=120))
+    assert live(atlas, held, 121) == "no_show"
+    wait.refresh_from_db()
+    assert wait.state == "active"
+    assert Mail.objects.filter(to="ana@lab.test", text__contains="was released").count() == 1
+
+
+def test_a_process_that_only_holds_memory_is_idle(atlas, held, releasing, ben):
+    reserve(ben, wait=True)
+    atlas.set(0, **PARKED)
+    assert live(atlas, held, 0, 119, 120, 149) == "active"
+    assert "From 11:30 UTC it is released" in asked().get().text
+    assert live(atlas, held, 150) == "idle"
+
+
+@pytest.mark.parametrize(
+    "state",
+    [WORKING, PARKED | {"busy_percent": None}, {"processes": None}, {"waiting_for": "a process to exit"}],
+)
+def test_work_and_missing_figures_are_not_idleness(atlas, held, releasing, ben, state):
+    reserve(ben, wait=True)
+    atlas.set(2, **state)
+    assert live(atlas, held, 0, 200, 400) == "active"
+    assert not asked().exists()
+
+
+def test_an_offline_host_is_not_idle(atlas, held):
+    live(atlas, held, 0)
+    Host.objects.update(online=False)
+    idle.review(at(minutes=200))
+    live(atlas, held, 201)
+    assert not asked().exists()
+
+
+def test_work_between_two_reviews_starts_the_count_over(atlas, held, releasing, ben):
+    reserve(ben, wait=True)
+    live(atlas, held, 0, 60)
+    atlas.set(0, **WORKING)
+    atlas.send(at(minutes=61))
+    atlas.set(0, processes=(), busy_percent=0)
+    assert live(atlas, held, 62, 100) == "active"
+
+
+@pytest.mark.parametrize(("answer", "outcome"), [("keep", "active"), ("release", "released")])
+def test_a_mailed_link_changes_nothing_until_a_button_is_pressed(
+    atlas, held, releasing, ben, client, time_machine, answer, outcome
+):
+    reserve(ben, wait=True)
+    live(atlas, held, 0, 60)
+    time_machine.move_to(at(minutes=61))
+    link = re.search(rf"{answer.title()} it: http://[^/]+(\S+)", asked().get().text)[1]
+    assert client.get(link).status_code == 200
+    held.refresh_from_db()
+    assert (held.state, held.idle_asked) == ("active", at(minutes=60))
+    assert client.post(link, {"answer": answer}).status_code == 200
+    assert live(atlas, held, 62, 100) == outcome
+
+
+def test_a_changed_or_old_link_is_refused(held, ana):
+    token = idle.link_token(held, NOW)
+    assert idle.read_link(token, at(days=6)) == held
+    later = token.replace(str(int(NOW.timestamp())), str(int(at(days=8).timestamp())))
+    for bad in (token, later, "", "é.\0"):
+        with pytest.raises(NotFound):
+            idle.read_link(bad, at(days=8))
