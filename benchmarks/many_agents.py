@@ -11,6 +11,7 @@ from dataclasses import replace
 from hostagent.uplink.reporter import BUSY_SECONDS, QUIET_SECONDS
 from labcore import protocol
 from labcore.protocol import DeviceInfo, DeviceState, Report
+from labcore.versions import PROTOCOL, PROTOCOL_HEADER
 from tests.harness import needs, wait_for
 
 
@@ -27,7 +28,7 @@ class Connection:
         headers = {
             "Host": "127.0.0.1",
             "Authorization": f"Bearer {self.token}",
-            protocol.VERSION_HEADER: protocol.VERSION,
+            PROTOCOL_HEADER: PROTOCOL,
             "Content-Length": len(body),
         }
         lines = [f"{method} {path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]

@@ -16,6 +16,7 @@ from hostagent.state.host import Host
 from hostagent.state.sessions import Sessions
 from hostagent.uplink.link import Link
 from hostagent.uplink.reporter import Reporter
+from labcore.codes import IncidentKind
 from labcore.protocol import Problem
 
 BUSY_TICK_SECONDS = 1.0
@@ -27,13 +28,13 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, host: Host, version: str) -> None:
+    def __init__(self, host: Host) -> None:
         self.host = host
         self.sessions = Sessions(host)
         self.link = Link(host, self.sessions.note_exits)
         self.enforcer = Enforcer(host, self.sessions)
         self.orders = Orders(host, self.enforcer)
-        self.reporter = Reporter(host, self.link, version)
+        self.reporter = Reporter(host, self.link)
         self.handlers = Handlers(host, self.link, self.sessions, self.reporter)
         self.hook_files = HookFiles(host)
         self.local = LocalServer(host, self.handlers.handle)
@@ -120,4 +121,6 @@ class Agent:
             return []
         summary = f"The agent failed in the middle of its work, and carried on: {self._failure[1]:.200}"
         todo = "Read its log: `journalctl -u labctl-agent`."
-        return [Problem("agent_failure", "agent_trouble", summary, self.host.clock.now(), todo=todo)]
+        return [
+            Problem("agent_failure", IncidentKind.AGENT_TROUBLE, summary, self.host.clock.now(), todo=todo)
+        ]

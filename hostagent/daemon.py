@@ -6,7 +6,6 @@ import logging
 import os
 import resource
 import signal
-import sys
 from pathlib import Path
 
 from hostagent.agent import Agent
@@ -30,7 +29,7 @@ def serve(config: Config) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two for each waiting run.
     with contextlib.closing(choose.find_driver(config)) as driver:
         _be_the_only_one(config.root)
-        agent = Agent(Host(config, driver, choose.make_gate(config)), version())
+        agent = Agent(Host(config, driver, choose.make_gate(config)))
 
         def stop(*_: object) -> None:
             agent.stopping = True
@@ -53,9 +52,3 @@ def _be_the_only_one(root: Path) -> None:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise ConfigError(f"Another agent is already serving {root}. Stop that one first.") from None
-
-
-def version() -> str:
-    """From the name of the installed folder: importlib.metadata would add 3 MB to an idle agent."""
-    found = (info for folder in sys.path for info in Path(folder).glob("labctl_reservations-*.dist-info"))
-    return next((info.stem.partition("-")[2] for info in found), "unknown")

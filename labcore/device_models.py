@@ -3,14 +3,19 @@
 import functools
 import re
 
-NOUNS = {"gpu": "GPU", "tpu": "TPU chip"}
 TWO_CORES_A_CHIP = ("v2", "v3", "v4", "v5p", "7x")  # The size in these types' names counts cores.
 _TPU_ALIASES = {"v5litepod": "v5e", "v5lite": "v5e", "tpu7x": "7x", "v7x": "7x"}
 
 
 @functools.lru_cache(maxsize=1024)
-def is_model(wanted: str, model: str) -> bool:
-    """Whole words must match, so a10 is no A100. a100-80gb and rtx4090 both find their cards."""
+def is_model(wanted: str, kind: str, model: str) -> bool:
+    """Whether a device is of the model that somebody typed. Nothing typed matches all.
+
+    A GPU matches by whole words, so a10 is no A100, and a100-80gb and rtx4090 both find their cards.
+    A TPU chip matches by its generation, with or without a size: v4 or v4-8.
+    """
+    if kind == "tpu":
+        return tpu_generation(wanted.partition("-")[0]) in ("", tpu_generation(model))
     words = _words(model)
     runs = {"".join(words[first:last]) for last in range(len(words) + 1) for first in range(last)}
     return all(word in runs for word in _words(wanted))

@@ -10,7 +10,7 @@ caller's uid and pid from the kernel, and no message can name another. Any answe
     {"op": "state"}                                          State
     RunRequest                                               Booked, any number of Waiting, then Granted
 
-A request may carry "version" (protocol.VERSION), so that a command too old for the agent is told so.
+A request may carry "version" (versions.PROTOCOL), so that a command too old for the agent is told so.
 
 The process that sends a RunRequest is the session, and goes on to `exec` the command. If the connection
 drops before Granted, or a Failure has `retry`, it sends the same request again: the UUID makes that safe.

@@ -3,9 +3,10 @@
     POST /agent/v1/report                       Report in, Schedule out
     GET  /agent/v1/schedule?epoch=E&revision=N  a Schedule once it differs, or after POLL_SECONDS
 
-Both carry the host's token as a bearer token, and the sender's version in VERSION_HEADER. Times are
+Both carry the host's token as a bearer token, and the sender's version in PROTOCOL_HEADER. Times are
 seconds since 1970 on the server's clock. A reader ignores fields that it does not know, so a new field
-with a default needs no new version.
+with a default needs no new version. A field of the type `SomeCode | str` keeps a code that the reader does
+not know as text, so one new code never costs it the whole message.
 """
 
 import dataclasses
@@ -14,11 +15,12 @@ import math
 import types
 import typing
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Literal, TypeVar
 
-VERSION = 1
-OLDEST_VERSION = 1
-VERSION_HEADER = "Labctl-Protocol"
+from labcore.codes import EndReason, EventKind, IncidentKind, OrderAction, Origin
+from labcore.waiting import Waiting
+
 VOUCH_HEADER = "Labctl-Unix-User"  # With a host's token on /api/v1/: the Unix name that the host vouches for.
 REPORT_PATH = "/agent/v1/report"
 SCHEDULE_PATH = "/agent/v1/schedule"
@@ -26,7 +28,6 @@ POLL_SECONDS = 25
 REPORT_SECONDS = 15  # The longest that a healthy agent stays silent.
 
 Kind = Literal["gpu", "tpu"]
-Origin = Literal["reserve", "run", "shell"]
 Mode = Literal["watch", "enforce"]
 Enforcement = Literal["enforced", "advisory", "off"]
 
@@ -51,8 +52,8 @@ class Reservation:
     end: float
     devices: tuple[str, ...]  # Keys.
     ended: bool = False
-    end_reason: str = ""
-    origin: Origin = "reserve"
+    end_reason: EndReason | str = ""
+    origin: Origin | str = Origin.RESERVE
     end_text: str = ""
     signal: str = ""  # Such as USR1, sent signal_seconds before the end.
     signal_seconds: int = 0
@@ -66,7 +67,7 @@ class OpenSession:
     uuid: str
     reservation_uuid: str
     user: str
-    kind: Origin
+    kind: Origin | str
     pid: int
     start_ticks: int
     boot_id: str
@@ -78,7 +79,7 @@ class Order:
     """An admin's or a user's order. It touches only processes that began before `issued`."""
 
     uuid: str
-    action: Literal["clear", "cleanup", "lift", "reset"]
+    action: OrderAction | str
     devices: tuple[str, ...]
     issued: float
     expires: float
@@ -113,7 +114,7 @@ class Schedule:
     orders: tuple[Order, ...] = ()
     notices: tuple[Notice, ...] = ()
     names: dict[str, str] = dataclasses.field(default_factory=dict)  # Key to a name such as gpu0.
-    retired: tuple[str, ...] = ()
+    slice: str = ""  # The TPU slice that the host is part of.
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ class DeviceState:
     info: DeviceInfo
     granted: str = ""  # The reservation that can open it now.
     waiting_for: str = ""  # Why a reservation that is due has no grant yet, as a phrase.
+    waiting_code: Waiting | str = ""
     processes: tuple[ProcessInfo, ...] | None = None  # None is unknown, never idle.
     unbooked_users: tuple[str, ...] = ()  # An empty name stands for work that is nobody's.
     busy_percent: float | None = None
@@ -158,14 +160,10 @@ class DeviceState:
 
 @dataclass(frozen=True)
 class Problem:
-    """The cause of an incident. It is reported for as long as it lasts, under the same `cause`.
-
-    Kinds: lock_leftover, lock_overdue, lock_deleted, lock_forked, lock_idle, unbooked_use, stuck_device,
-    failed_device, stale_schedule, agent_trouble.
-    """
+    """The cause of an incident. It is reported for as long as it lasts, under the same `cause`."""
 
     cause: str
-    kind: str
+    kind: IncidentKind | str
     summary: str
     since: float
     devices: tuple[str, ...] = ()
@@ -180,7 +178,7 @@ class Event:
     """Something that happened. It is sent until a report that holds it is answered, so it may come twice."""
 
     uuid: str
-    kind: Literal["session_ended", "processes_ended", "order_step", "mended", "would_do"]
+    kind: EventKind | str
     at: float
     subject: str = ""  # The session, reservation or order.
     outcome: str = ""  # A session's finished or crashed; an order's done or failed, empty until then.
@@ -202,6 +200,7 @@ class Report:
     epoch: str = ""
     revision: int = 0
     version: str = ""
+    protocol: int = 1
     address: str = ""
     simulated: bool = False
     driver_version: str = ""
@@ -248,6 +247,11 @@ def _fields(kind: Any) -> dict[str, Any]:
     return typing.get_type_hints(kind)
 
 
+@functools.cache
+def _codes(kind: type[StrEnum]) -> dict[object, StrEnum]:
+    return {code.value: code for code in kind}
+
+
 def _decode(kind: Any, data: object, where: str) -> object:
     if kind is str and isinstance(data, str):
         # Neither database stores NUL or a lone surrogate.
@@ -261,6 +265,8 @@ def _decode(kind: Any, data: object, where: str) -> object:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal and data in arguments:
         return data
+    if origin is types.UnionType and arguments[1] is str:  # A code, or text for one that is not known.
+        return _codes(arguments[0]).get(text := _decode(str, data, where), text)
     if origin is types.UnionType:
         return None if data is None else _decode(arguments[0], data, where)
     if origin is tuple and isinstance(data, list | tuple):

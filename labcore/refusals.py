@@ -1,6 +1,15 @@
 """Refusals. Each has a stable code, and a message that names the cause and the next step."""
 
-from typing import Any
+from __future__ import annotations
+
+TYPE_CHECKING = False  # `labctl run` loads this, and importing typing would slow it.
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def exit_status(http_status: int) -> int:
+    """What a command exits with for a refusal: 2 for wrong usage, 3 for busy or forbidden, else 1."""
+    return {400: 2, 403: 3, 409: 3}.get(http_status, 1)
 
 
 class Refusal(Exception):
@@ -15,13 +24,9 @@ class Refusal(Exception):
         self.code = code or self.code
         self.details = details
 
-    @property
-    def exit_status(self) -> int:
-        return {400: 2, 403: 3, 409: 3}.get(self.status, 1)
-
 
 class Invalid(Refusal):
-    """The input is malformed, or asks for what does not exist."""
+    """The input is malformed, or asks for what no host could give."""
 
 
 class Forbidden(Refusal):
@@ -32,6 +37,8 @@ class Forbidden(Refusal):
 
 
 class NotFound(Refusal):
+    """A name or an ID that the lab does not have."""
+
     status = 404
     code = "not_found"
 
@@ -54,4 +61,15 @@ class NoDatabase(Refusal):
 
     def __init__(self) -> None:
         message = "The server cannot reach its database. Try again shortly, and tell an admin if this lasts."
+        super().__init__(message, retry_after=2)
+
+
+class LockTimeout(Refusal):
+    """The placement lock was not to be had. Nothing was done, so any request may be sent again."""
+
+    status = 503
+    code = "lock_timeout"
+
+    def __init__(self) -> None:
+        message = "The server is too busy, and did nothing. Try again, and tell an admin if this lasts."
         super().__init__(message, retry_after=2)

@@ -1,12 +1,16 @@
 """What a person asks for, such as `gpu:2`, `gpu:a100:2`, `tpu:v4-8` or `atlas/gpu2,atlas/gpu3`."""
 
 import re
+import string
+from collections import Counter
 from dataclasses import dataclass
 
+from labcore.device_models import is_model, tpu_generation, tpu_type
 from labcore.refusals import Invalid
 from labcore.words import quoted
 
 MOST_DEVICES = 9999
+LONGEST_REQUEST = 8000
 FORMS = "Ask for gpu:2 (two GPUs), gpu:a100:2 (of one model), atlas/gpu2,atlas/gpu3 (exactly those) or tpu."
 
 _NAME = re.compile(r"(?:([A-Za-z0-9][\w.-]*)/)?(gpu|tpu)(\d{1,4})", re.IGNORECASE | re.ASCII)
@@ -29,13 +33,27 @@ class Request:
             return ",".join(self.names)
         return ":".join(str(part) for part in (self.kind, self.model, self.count) if part)
 
+    def accepts(self, kind: str, model: str) -> bool:
+        return kind == self.kind and is_model(self.model, kind, model)
+
+    def fits_tpus(self, model: str, chips: int, slice_name: str, *, counted: int) -> bool:
+        """Whether it means a TPU host or slice of that many chips. Its count must be `counted`."""
+        size = self.model.partition("-")[2]
+        by_type = self.accepts("tpu", model) and (
+            not size or f"{tpu_generation(model)}-{size}" == tpu_type(model, chips)
+        )
+        by_name = self.kind == "tpu" and self.model == slice_name.lower()
+        return (by_type or by_name) and self.count in (None, counted)
+
 
 def parse_request(text: str) -> Request:
-    text = text.strip()
+    text = " ".join(text.split())
+    if len(text) > LONGEST_REQUEST:
+        raise _refusal(f"A request is up to {LONGEST_REQUEST} characters long. Ask by count: gpu:8.")
     if not text:
         raise _refusal(f"Say which devices you want. {FORMS}")
     if "/" in text:
-        return _exact(text)
+        return _exact(device_names(text))
     kind, *parts = (part.strip() for part in text.lower().split(":"))
     if kind == "cpu":
         raise _refusal("CPUs need no booking. To run on them, use: labctl run cpu:4 -- COMMAND")
@@ -65,20 +83,21 @@ def _count(text: str, kind: str) -> int:
     return int(text)
 
 
-def _exact(text: str) -> Request:
-    """A name with no host, as in atlas/gpu2,gpu3, is on the host named before it."""
-    names: list[str] = []
-    kinds = set()
-    host = ""
-    for part in text.replace(",", " ").split():
+def device_names(text: str) -> list[str]:
+    """Full names in lower case. One with no host, as in atlas/gpu2,gpu3, is on the host named before it."""
+    names, host = [], ""
+    for part in re.sub(" ?/ ?", "/", " ".join(text.split())).replace(",", " ").split():
         found = _NAME.fullmatch(part)
         if not found or not (host := found[1] or host):
             raise _refusal(f"{quoted(part)} is not a device's name. A name looks like atlas/gpu2.")
-        name = f"{host}/{found[2].lower()}{int(found[3])}"
-        if name in names:
-            raise _refusal(f"{name} is named twice. Name each device once.")
-        names.append(name)
-        kinds.add(found[2].lower())
+        names.append(f"{host}/{found[2]}{int(found[3])}".lower())
+    return names
+
+
+def _exact(names: list[str]) -> Request:
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
+        raise _refusal(f"{twice[0]} is named twice. Name each device once.")
+    kinds = {name.partition("/")[2].rstrip(string.digits) for name in names}
     if len(kinds) > 1:
         raise _refusal("One reservation holds GPUs or TPUs, not both. Book them separately.")
     return Request(kinds.pop(), len(names), names=tuple(names))

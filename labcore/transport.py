@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from labcore.protocol import VERSION, VERSION_HEADER, json_fields
+from labcore.protocol import json_fields
+from labcore.versions import PROTOCOL, PROTOCOL_HEADER
 
 LONGEST_ANSWER_BYTES = 64 * 1024 * 1024
 
@@ -82,7 +83,7 @@ class Connection:
         self.url = url
         self.local_address = ""  # This machine's end of the latest connection.
         self._prefix = parts.path.rstrip("/")
-        self._headers = {"Accept": "application/json", VERSION_HEADER: str(VERSION)}
+        self._headers = {"Accept": "application/json", PROTOCOL_HEADER: str(PROTOCOL)}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
 

@@ -1,9 +1,14 @@
-"""Times, durations and counts as people read them."""
+"""Counts, lists, devices and states as people read them. It imports nothing: `labctl run` loads it."""
 
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 LONGEST_QUOTE = 60
+MOST_NAMED = 12
+DEVICE_NOUNS = {"gpu": "GPU", "tpu": "TPU chip"}
 
 
 def plural(count: float, noun: str, many: str = "") -> str:
@@ -23,37 +28,40 @@ def quoted(text: str) -> str:
     return f'"{shown}…"' if len(text) > LONGEST_QUOTE else f'"{shown}"'
 
 
-def zone_text(when: datetime, zone: tzinfo) -> str:
-    """Such as "CET", or "UTC+04" for a zone that has no abbreviation."""
-    name = when.astimezone(zone).tzname() or "UTC"
-    return f"UTC{name}" if name[0] in "+-" else name
+def some(names: Iterable[str]) -> str:
+    """A list that stays short in a lab of any size."""
+    ordered = sorted(set(names))
+    rest = [f"{len(ordered) - MOST_NAMED} more"] if len(ordered) > MOST_NAMED else []
+    return listing(ordered[:MOST_NAMED] + rest)
 
 
-def time_text(when: datetime, zone: tzinfo, now: datetime) -> str:
-    """Such as "18:05 CET" today, else "Mon 1 Mar 09:00 CET". Never "tomorrow": mail is read later."""
-    local, today = when.astimezone(zone), now.astimezone(zone).date()
-    clock = f"{local:%H:%M} {zone_text(when, zone)}"
-    if local.date() == today:
-        return clock
-    year = "" if local.year == today.year else f" {local.year}"
-    return f"{local:%a} {local.day} {local:%b}{year} {clock}"
+def devices_text(names: Iterable[str], *, counted: str = "") -> str:
+    """Full names as "atlas/gpu2" or "atlas (gpu2, gpu3)". `counted` as "gpu": "1 GPU on atlas (gpu2)"."""
+    names = list(names)
+    if len(names) == 1 and not counted:
+        return names[0]
+    labels: dict[str, list[str]] = {}
+    for host, _, label in (name.partition("/") for name in names):
+        labels.setdefault(host, []).append(label)
+    places = listing(f"{host} ({', '.join(its)})" for host, its in labels.items())
+    return f"{plural(len(names), DEVICE_NOUNS[counted])} on {places}" if counted else places
 
 
-def duration_text(duration: timedelta) -> str:
-    """The two largest units, such as "45 s", "4 h", "1 h 30 min" or "2 d 3 h"."""
-    seconds = max(0, round(duration.total_seconds()))
-    if seconds < 60:
-        return f"{seconds} s"
-    minutes = (seconds + 30) // 60
-    if seconds < 300:
-        parts = zip(divmod(seconds, 60), ("min", "s"), strict=True)
-    elif minutes < 48 * 60:
-        parts = zip(divmod(minutes, 60), ("h", "min"), strict=True)
-    else:
-        parts = zip(divmod((minutes + 30) // 60, 24), ("d", "h"), strict=True)
-    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
+def state_text(state: str, end_reason: str | None) -> str:
+    """A reservation's state in a word. Once it has ended, that is the reason."""
+    return (end_reason or state).replace("_", "-")
 
 
-def iso_text(when: datetime, zone: tzinfo = UTC) -> str:
-    """The exact instant, in the form that `parse_time` reads back."""
-    return when.astimezone(zone).isoformat()
+def action_text(action: str) -> str:
+    """An audit record's action, such as reservation.idle_asked, as "idle asked"."""
+    return action.removeprefix("reservation.").replace(".", " ").replace("_", " ")
+
+
+def owner_text(unix_name: str | None) -> str:
+    """Whose a process is. A host gives no name for one that it cannot trace to anybody."""
+    return unix_name or "an unknown user"
+
+
+def memory_text(megabytes: float, *, unit: bool = True) -> str:
+    """Such as "79.5 GiB"."""
+    return f"{megabytes / 1024:.1f}".removesuffix(".0") + (" GiB" if unit else "")

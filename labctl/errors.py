@@ -1,5 +1,7 @@
 """What can stop a command. Each class has its exit status, and each message names the next step."""
 
+from labcore.refusals import exit_status
+
 
 class Failure(Exception):
     """`details` are further fields of the error, and `hints` are lines to print after the message."""
@@ -38,5 +40,6 @@ def from_answer(status: int, body: object) -> Failure:
     fields = dict(body) if isinstance(body, dict) else {}
     fields.pop("status", None)
     message = fields.pop("message", None) or f"The server answered with HTTP status {status}."
-    kinds = {400: Usage, 403: Refused, 409: Refused, 502: Unreachable, 503: Unreachable, 504: Unreachable}
-    return kinds.get(status, Failure)(str(message), code=str(fields.pop("code", "")), details=fields)
+    by_exit_status = {kind.status: kind for kind in (Failure, Usage, Refused)}
+    kind = Unreachable if status in (502, 503, 504) else by_exit_status[exit_status(status)]
+    return kind(str(message), code=str(fields.pop("code", "")), details=fields)

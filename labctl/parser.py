@@ -8,8 +8,11 @@ import io
 import os
 import sys
 
+from labcore.versions import RELEASE
+from labctl.connect import client
 from labctl.errors import Usage
 from labctl.launch import notices
+from labctl.show import output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -141,15 +144,10 @@ def dispatch(words: list[str]) -> int:
         sys.stdout.reconfigure(errors="replace")  # A note may have letters that the locale lacks.
     args = parse(words)
     if args.version:
-        from importlib.metadata import version
-
-        from labctl.show.output import result
-
-        number = version("labctl-reservations")
-        return result(args.json, {"version": number}, f"labctl {number}")
+        return output.result(args.json, {"version": RELEASE}, f"labctl {RELEASE}")
     if not args.command_name:
         build("").print_help(sys.stderr)
         return Usage.status
     status: int = args.command_main(args)
-    notices.show()
+    notices.show(client.connected)
     return status

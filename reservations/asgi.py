@@ -50,7 +50,7 @@ async def _django(scope: http.Scope, receive: http.Receive, send: http.Send) -> 
 
 async def _lifespan(receive: http.Receive, send: http.Send) -> None:
     await receive()
-    if os.environ.get("LABCTL_EMBEDDED") == "1":
+    if settings.EMBEDDED_WORKER:
         celery.start_embedded()
     async with hub.running():
         await send({"type": "lifespan.startup.complete"})

@@ -5,31 +5,28 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import environ
-
 from reservations.config import datadir, environment
 
-env = environ.Env()
 PACKAGE = Path(__file__).parent
 
 DATA_DIR = datadir.data_dir()
-environment.load_file(DATA_DIR / "labctl.env")
+given = environment.read(DATA_DIR / "labctl.env")
 
-SECRET_KEY: str = env.str("LABCTL_SECRET_KEY", "") or datadir.secret_key(DATA_DIR)
+SECRET_KEY: str = given["SECRET_KEY"] or datadir.secret_key(DATA_DIR)
 DEBUG = False
-PUBLIC_URL = environment.url("LABCTL_PUBLIC_URL", "https://labctl.example.org", "http", "https").rstrip("/")
-PUBLIC_URL = PUBLIC_URL or datadir.last_url(DATA_DIR)
-REDIS_URL = environment.url("LABCTL_REDIS_URL", "redis://localhost:6379/0", "redis", "rediss")
-TRUSTED_PROXIES: str = env.str("LABCTL_TRUSTED_PROXIES", "127.0.0.1,::1")
-MAIL_DOMAIN: str = env.str("LABCTL_MAIL_DOMAIN", "")
-APPRISE_URLS: list[str] = env.str("LABCTL_APPRISE_URLS", "").split()
-OFFLINE_SECONDS: float = environment.number("LABCTL_OFFLINE_SECONDS", 60)
-OIDC_ISSUER: str = env.str("LABCTL_OIDC_ISSUER", "")
-OIDC_CLIENT_ID: str = env.str("LABCTL_OIDC_CLIENT_ID", "")
-OIDC_CLIENT_SECRET: str = env.str("LABCTL_OIDC_CLIENT_SECRET", "")
-OIDC_SIGN_UP: bool = env.bool("LABCTL_OIDC_SIGN_UP", True)
+EMBEDDED_WORKER = False  # `up` and `web` turn it on when there is no Redis.
+PUBLIC_URL: str = given["PUBLIC_URL"].rstrip("/") or datadir.last_url(DATA_DIR)
+REDIS_URL: str = given["REDIS_URL"]
+TRUSTED_PROXIES: str = given["TRUSTED_PROXIES"]
+MAIL_DOMAIN: str = given["MAIL_DOMAIN"]
+APPRISE_URLS: list[str] = given["APPRISE_URLS"]
+OFFLINE_SECONDS: float = given["OFFLINE_SECONDS"]
+OIDC_ISSUER: str = given["OIDC_ISSUER"]
+OIDC_CLIENT_ID: str = given["OIDC_CLIENT_ID"]
+OIDC_CLIENT_SECRET: str = given["OIDC_CLIENT_SECRET"]
+OIDC_SIGN_UP: bool = given["OIDC_SIGN_UP"]
 
-TIME_ZONE = environment.zone("LABCTL_TIME_ZONE")
+TIME_ZONE: str = given["TIME_ZONE"]
 USE_TZ = True
 USE_I18N = False
 
@@ -79,39 +76,37 @@ STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-database: dict[str, Any] = (
-    env.db_url("LABCTL_DATABASE_URL")
-    if environment.url("LABCTL_DATABASE_URL", "postgres://USER@HOST/NAME", "postgres", "postgresql", "sqlite")
-    else {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "labctl.sqlite3")}
-)
-if database["ENGINE"].endswith("sqlite3"):
+LOCK_TIMEOUT_SECONDS = 20  # For the placement lock. An agent waits 30 for the answer to a user's request.
+sqlite = "django.db.backends.sqlite3"
+database: dict[str, Any] = given["DATABASE_URL"] or {
+    "ENGINE": sqlite,
+    "NAME": str(DATA_DIR / "labctl.sqlite3"),
+}
+if database["ENGINE"] == sqlite:
     database["OPTIONS"] = {
         "transaction_mode": "IMMEDIATE",
-        "timeout": 30,
+        "timeout": LOCK_TIMEOUT_SECONDS,
         "init_command": "PRAGMA journal_mode=WAL",
     }
 else:
-    database["ENGINE"] = "reservations.config.postgres"
     database["CONN_HEALTH_CHECKS"] = True
     database["OPTIONS"] = {
         "pool": {
             "min_size": 1,
-            "max_size": environment.number("LABCTL_DATABASE_CONNECTIONS", 16),
+            "max_size": given["DATABASE_CONNECTIONS"],
             "timeout": 10,
             "reconnect_timeout": 2,  # Then the next request tries anew, with no long pause after an outage.
         },
         "connect_timeout": 5,
-        **database.get("OPTIONS", {}),
+        **database["OPTIONS"],
     }
 DATABASES = {"default": database}
 
-EMAIL_URL = environment.url(
-    "LABCTL_EMAIL_URL", "smtp://localhost:25", "smtp", "smtps", "smtp+tls", "smtp+ssl"
-)
+HAS_MAIL_SERVER = bool(given["EMAIL_URL"])
 EMAIL_TIMEOUT = 20
-DEFAULT_FROM_EMAIL: str = env.str("LABCTL_MAIL_FROM", "") or f"labctl@{MAIL_DOMAIN or 'localhost'}"
-if EMAIL_URL:
-    globals().update(env.email_url("LABCTL_EMAIL_URL"))
+DEFAULT_FROM_EMAIL: str = given["MAIL_FROM"] or f"labctl@{MAIL_DOMAIN or 'localhost'}"
+if HAS_MAIL_SERVER:
+    globals().update(given["EMAIL_URL"])
 else:
     EMAIL_BACKEND = "django.core.mail.backends.filebased.EmailBackend"
     EMAIL_FILE_PATH = DATA_DIR / "mail"
@@ -134,7 +129,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * 1024
-API_RATE: float = environment.number("LABCTL_API_RATE", 100, least=0)
+API_RATE: float = given["API_RATE"]
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["reservations.api.framework.authentication.CallerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
@@ -157,7 +152,7 @@ SPECTACULAR_SETTINGS = {
 }
 
 public = urlsplit(PUBLIC_URL)
-ALLOWED_HOSTS: list[str] = ["localhost", "127.0.0.1", "[::1]", *env.list("LABCTL_ALLOWED_HOSTS", default=[])]
+ALLOWED_HOSTS: list[str] = ["localhost", "127.0.0.1", "[::1]", *given["ALLOWED_HOSTS"]]
 if public.hostname:
     ALLOWED_HOSTS.append(f"[{public.hostname}]" if ":" in public.hostname else public.hostname)
 CSRF_TRUSTED_ORIGINS = [f"{public.scheme}://{public.netloc}"]
@@ -172,6 +167,6 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": env.str("LABCTL_LOG_LEVEL", "WARNING").upper()},
+    "root": {"handlers": ["stderr"], "level": given["LOG_LEVEL"]},
     "loggers": {"django": {"handlers": []}, "django.request": {"level": "ERROR"}},
 }

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 from datetime import datetime
 
-from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from reservations.celery import app
@@ -13,6 +12,7 @@ from reservations.services.accounts import users
 from reservations.services.booking import idle
 from reservations.services.core import health
 from reservations.services.core.connections import borrowed
+from reservations.services.core.locking import DATABASE_ERRORS
 from reservations.services.fleet import alerts, hosts, orders
 from reservations.services.notify import delivery
 from reservations.services.placement import deadlines
@@ -36,7 +36,7 @@ class Routine:
                 self._wanted.clear()
                 with borrowed():
                     self._once()
-            except (OperationalError, InterfaceError) as error:
+            except DATABASE_ERRORS as error:
                 log.warning(
                     "The task %s waits for the database: %s", self.name, str(error).partition("\n")[0]
                 )
@@ -48,7 +48,7 @@ class Routine:
         for step in self.steps:
             try:
                 step(timezone.now())
-            except (OperationalError, InterfaceError):
+            except DATABASE_ERRORS:
                 raise
             except Exception:  # One broken step must not stop the others.
                 log.exception("A step of the task %s failed.", self.name)

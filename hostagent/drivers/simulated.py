@@ -1,9 +1,9 @@
 """A simulated machine. Its nodes are ordinary files, and a process that has one open is using it."""
 
+import contextlib
 import json
 import math
 import random
-import re
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +12,8 @@ from pathlib import Path
 from hostagent.drivers.base import Driver, DriverError, Environment, Reading, cuda_environment
 from hostagent.linux.accounts import Account
 from labcore.protocol import DeviceInfo
+from labcore.refusals import Invalid
+from labcore.requests import Request, parse_request
 
 MARKER = "simulated.json"
 MOST_GPUS = 64
@@ -34,8 +36,9 @@ def is_simulated(root: Path) -> bool:
 def make_machine(root: Path, request: str, model: str = "") -> None:
     """As open as a real machine. Making the same one again changes nothing. Raises ValueError."""
     request = request.strip().lower()
-    is_tpu = request.startswith("tpu")
-    gpus = [] if is_tpu else _new_gpus(request, model)
+    devices = _parsed(request)
+    is_tpu = devices.kind == "tpu"
+    gpus = [] if is_tpu else _new_gpus(devices, model)
     if is_tpu and model:
         raise ValueError("--model is for GPUs. Name a TPU's generation in the request, as in tpu:v6e:8.")
     if is_simulated(root):
@@ -49,7 +52,7 @@ def make_machine(root: Path, request: str, model: str = "") -> None:
     if is_tpu:
         from hostagent.drivers.tpu import driver as tpu
 
-        tpu.simulate(root, request)
+        tpu.simulate(root, devices)
     for name, mode in FOLDERS.items():
         (root / name).mkdir(parents=True, exist_ok=True)
         (root / name).chmod(mode if name else (root.stat().st_mode & 0o7777) | mode)
@@ -61,11 +64,15 @@ def make_machine(root: Path, request: str, model: str = "") -> None:
     (root / MARKER).write_text(json.dumps({"request": request, "model": model, "gpus": gpus}, indent=2))
 
 
-def _new_gpus(request: str, model: str) -> list[dict[str, object]]:
-    match = re.fullmatch(r"gpu(?::(\w*[a-z][\w-]*))?(?::([0-9]{1,4}))?", request)
-    if not match:
-        raise ValueError(f"{request!r} is no machine. Write gpu:8, gpu:h100:8 or tpu:4.")
-    count, model = int(match[2] or 1), model or match[1] or "a100"
+def _parsed(text: str) -> Request:
+    with contextlib.suppress(Invalid):
+        if not (request := parse_request(text)).names:
+            return request
+    raise ValueError(f"{text!r} is no machine. Write gpu:8, gpu:h100:8 or tpu:4.")
+
+
+def _new_gpus(request: Request, model: str) -> list[dict[str, object]]:
+    count, model = request.count or 1, model or request.model or "a100"
     if not 0 < count <= MOST_GPUS:
         raise ValueError(f"A simulated machine has 1 to {MOST_GPUS} GPUs, not {count}.")
     name, memory_mb = MODELS.get(model.lower(), (model if " " in model else f"NVIDIA {model.upper()}", 24576))

@@ -16,8 +16,10 @@ from hostagent.gates.base import LOCKED, Access, GateError
 from hostagent.linux.clock import uptime
 from hostagent.observe.observer import Leads, Observer
 from hostagent.observe.owners import Owners
-from hostagent.rules.observation import GrantRecord, Observation, Occupant, SeenDevice, cleared_mark
+from hostagent.rules.marks import Did, Mark
+from hostagent.rules.observation import GrantRecord, Observation, Occupant, SeenDevice
 from hostagent.rules.plan import (
+    Cause,
     Cleared,
     DevicePosition,
     Drain,
@@ -32,6 +34,8 @@ from hostagent.rules.plan import (
 )
 from hostagent.state.host import Host
 from hostagent.state.sessions import Sessions
+from labcore.codes import EventKind, OrderAction
+from labcore.waiting import Waiting, WaitingFor
 
 ROUNDS = 5  # Shut, look again, look closer twice, grant.
 POLL_SECONDS = 0.025  # A driver does not say when it has let go of a process or its memory.
@@ -50,7 +54,7 @@ class Enforcer:
         self.observation = Observation((), {})
         self._leaving: dict[str, dict[int, float]] = {}
         self._pretend_gates: dict[str, Access] = {}
-        self._pretend_gone: dict[tuple[int, int], str] = {}  # With the cause.
+        self._pretend_gone: dict[tuple[int, int], Cause] = {}
         self._busy_since: float | None = None
 
     def settle(self, *, figures: bool, may_grant: bool) -> None:
@@ -69,7 +73,7 @@ class Enforcer:
             self.host.wake_in(0.1)
         self._remember_positions(now)
         self.runtime_locks.tend(
-            [process for process, cause in self._pretend_gone.items() if cause == "ended"]
+            [process for process, cause in self._pretend_gone.items() if cause == Cause.ENDED]
         )
 
     def _observe(self, *, figures: bool, thorough: bool) -> float:
@@ -98,7 +102,7 @@ class Enforcer:
             uids=uids,
             confirmed=host.timetable.confirmed,
             overdue_starts=host.timetable.overdue_starts(now),
-            done=host.memory.done,
+            done=host.memory.marks,
             open_unbooked=host.config.unbooked == "open",
         )
         return now
@@ -144,10 +148,10 @@ class Enforcer:
             (key, b.user, b.start)
             for b in schedule.reservations
             for key in b.devices
-            if b.ended and cleared_mark(b.uuid, key) not in host.memory.done
+            if b.ended and Mark(Did.CLEAR, b.uuid, key) not in host.memory.marks
         ]
         for order in open_orders(schedule, self.observation, host.clock.now()):
-            for key in order.devices if order.action in ("clear", "cleanup") else ():
+            for key in order.devices if order.action in (OrderAction.RECLAIM, OrderAction.CLEANUP) else ():
                 if last_grant := host.memory.last_grants.get(key):
                     leavers.append((key, last_grant.user, last_grant.since))
         for key, user, since in leavers:
@@ -179,7 +183,7 @@ class Enforcer:
                 case EndGrant() if step.key not in host.gate_errors:
                     self._withdraw(step.key, now)
                 case Cleared():
-                    host.memory.done[cleared_mark(step.reservation_uuid, step.key)] = now
+                    host.memory.marks.add(Mark(Did.CLEAR, step.reservation_uuid, step.key), now)
                     again |= self.observation.open_unbooked
                 case Wait():
                     host.waiting_for[step.key] = step.reason
@@ -187,7 +191,7 @@ class Enforcer:
             self._grant(grant, now)
         for key, error in host.gate_errors.items():
             if key in host.waiting_for:
-                host.waiting_for[key] = f"an admin to mend the gate ({error.rstrip('.')})"
+                host.waiting_for[key] = WaitingFor(Waiting.GATE_BROKEN, error=error)
 
         endings = [step for step in steps if isinstance(step, End)]
         if not host.enforcing:
@@ -227,10 +231,10 @@ class Enforcer:
     def _grant(self, grant: Grant, now: float) -> None:
         host, key, reservation = self.host, grant.key, grant.reservation
         if blocked := self.runtime_locks.prepare_for(reservation.user):
-            host.waiting_for[key] = f"the lockfile to be usable: {blocked}"
+            host.waiting_for[key] = WaitingFor(Waiting.LOCKFILE, error=blocked)
             return
         if not self._admit(key, Access(grant.uid)):
-            host.waiting_for[key] = "the gate to open"
+            host.waiting_for[key] = WaitingFor(Waiting.GATE_OPENING)
             return
         seen = host.seen[key]
         # A process's start is known only to the tick before.
@@ -240,7 +244,7 @@ class Enforcer:
         host.memory.last_grants[key] = GrantRecord(reservation.uuid, reservation.user, since)
         self._leaving.pop(key, None)
         log.info("%s is %s's, for reservation %d", host.names([key]), reservation.user, reservation.id)
-        if not host.enforcing and host.timetable.first_time(f"would-admit {reservation.uuid}"):
+        if not host.enforcing and host.timetable.first_time(Mark(Did.TELL_OF_GRANT, reservation.uuid)):
             text = f"Would let only {reservation.user} open {host.names(reservation.devices)}."
             self._would(text, subject=reservation.uuid, devices=reservation.devices)
 
@@ -259,12 +263,17 @@ class Enforcer:
             untold = [
                 o.info
                 for o in occupants
-                if o.identity in fresh and self.host.timetable.first_time(f"told {end.subject} {o.identity}")
+                if o.identity in fresh
+                and self.host.timetable.first_time(Mark(Did.TELL_OF_ENDING, end.subject, str(o.identity)))
             ]
             if untold:
                 text = self._why(end, keys)
                 self.host.timetable.tell(
-                    "processes_ended", subject=end.subject, text=text, devices=keys, processes=tuple(untold)
+                    EventKind.PROCESSES_ENDED,
+                    subject=end.subject,
+                    text=text,
+                    devices=keys,
+                    processes=tuple(untold),
                 )
 
     def _pretend_to_end(self, endings: Sequence[End]) -> None:
@@ -276,13 +285,13 @@ class Enforcer:
 
     def _would(self, text: str, **fields: object) -> None:
         log.info("%s", text)
-        self.host.timetable.tell("would_do", text=text, **fields)
+        self.host.timetable.tell(EventKind.WOULD_DO, text=text, **fields)
 
     def _why(self, end: End, keys: Sequence[str]) -> str:
         reservation = self.host.timetable.reservation(end.subject)
         if reservation is None:
             return f"There was an order to clear {self.host.names(keys)}."
-        if end.cause == "ended":
+        if end.cause == Cause.ENDED:
             return f"Reservation {reservation.id} had ended."
         return f"Reservation {reservation.id} gives {self.host.names(keys)} to {reservation.user}."
 

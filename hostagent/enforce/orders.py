@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from hostagent.drivers.base import DriverError
 from hostagent.enforce.enforcer import Enforcer
 from hostagent.linux.clock import uptime
-from hostagent.rules.observation import order_mark
+from hostagent.rules.marks import Did, Mark
 from hostagent.rules.plan import DevicePosition, open_orders
 from hostagent.state.host import Host
+from labcore.codes import EventKind, OrderAction, OrderState
 from labcore.protocol import DeviceInfo, Order
 
 log = logging.getLogger(__name__)
@@ -30,25 +31,32 @@ class Orders:
                 self._begun.clear()  # Their time to finish runs from when the devices can be seen again.
                 return
             positions = [host.positions[key] for key in order.devices if key in host.positions]
-            if not host.enforcing:
-                self._finish(order, "failed", "This host is in watch mode, where labctl changes nothing.")
+            if order.action not in list(OrderAction):
+                text = "This host's agent is too old to know that order. Upgrade labctl on this host."
+                self._finish(order, OrderState.FAILED, text)
+            elif not host.enforcing:
+                self._finish(
+                    order, OrderState.FAILED, "This host is in watch mode, where labctl changes nothing."
+                )
             elif not positions:
-                self._finish(order, "failed", "This host does not find those devices. Check the hardware.")
-            elif order.action == "lift":
+                self._finish(
+                    order, OrderState.FAILED, "This host does not find those devices. Check the hardware."
+                )
+            elif order.action == OrderAction.LIFT:
                 self._lift(order, positions)
-            elif order.action == "reset":
+            elif order.action == OrderAction.RESET:
                 self._reset(order, positions)
             else:
                 self._follow(order, positions, now - self._begun[order.uuid])
 
-    def _finish(self, order: Order, outcome: str, text: str) -> None:
-        self._host.timetable.first_time(order_mark(order.uuid))
-        self._host.timetable.tell("order_step", subject=order.uuid, outcome=outcome, text=text)
+    def _finish(self, order: Order, outcome: OrderState, text: str) -> None:
+        self._host.timetable.first_time(Mark(Did.FINISH_ORDER, order.uuid))
+        self._host.timetable.tell(EventKind.ORDER_STEP, subject=order.uuid, outcome=outcome, text=text)
         self._host.wake()
 
     def _step(self, order: Order, text: str) -> None:
-        if self._host.timetable.first_time(f"step {order.uuid} {text}"):
-            self._host.timetable.tell("order_step", subject=order.uuid, text=text)
+        if self._host.timetable.first_time(Mark(Did.ORDER_STEP, order.uuid, text)):
+            self._host.timetable.tell(EventKind.ORDER_STEP, subject=order.uuid, text=text)
 
     def _follow(self, order: Order, positions: Sequence[DevicePosition], waited: float) -> None:
         host, enforcer = self._host, self._enforcer
@@ -64,23 +72,27 @@ class Orders:
         unknown = [p.device.key for p in positions if p.device.occupants is None]
         lingering = [p.device.key for p in positions if p.device.lingering]
         if not (left or unknown or lingering):
-            self._finish(order, "done", self._outcome(order, positions))
+            self._finish(order, OrderState.DONE, self._outcome(order, positions))
         elif waited < host.config.grace + enforcer.quarantines.patience + 2:
             host.wake_in(0.1)
         elif left:
             pids = ", ".join(str(pid) for pid, _ in left)
-            self._finish(order, "failed", f"SIGKILL did not end process {pids} on {names}. Reboot the host.")
+            self._finish(
+                order, OrderState.FAILED, f"SIGKILL did not end process {pids} on {names}. Reboot the host."
+            )
         elif unknown:
-            self._finish(order, "failed", f"The driver cannot say who is using {host.names(unknown)}.")
+            self._finish(
+                order, OrderState.FAILED, f"The driver cannot say who is using {host.names(unknown)}."
+            )
         else:
             text = (
                 f"Memory stays in use on {host.names(lingering)}, with no process to end. It needs a reset."
             )
-            self._finish(order, "failed", text)
+            self._finish(order, OrderState.FAILED, text)
 
     def _outcome(self, order: Order, positions: Sequence[DevicePosition]) -> str:
         names = self._host.names(order.devices)
-        if order.action == "cleanup":
+        if order.action == OrderAction.CLEANUP:
             return f"Nothing of {order.user}'s is left on {names}."
         if any(position.occupants for position in positions):
             return f"Cleared {names}. Work that came after the order was left alone."
@@ -91,13 +103,15 @@ class Orders:
         for position in positions:
             if survivors := self._enforcer.quarantines.survivors(position.device):
                 text = f"Process {survivors[0]} is still on {host.names([position.device.key])}."
-                return self._finish(order, "failed", f"{text} It must go first; that may take a reboot.")
+                return self._finish(
+                    order, OrderState.FAILED, f"{text} It must go first; that may take a reboot."
+                )
         for device in (position.device for position in positions):
             if device.lingering:
                 self._enforcer.observer.accept_level(device)
             host.memory.quarantines.pop(device.key, None)
             host.driver.lift(device.info)
-        return self._finish(order, "done", f"Lifted the quarantine of {host.names(order.devices)}.")
+        return self._finish(order, OrderState.DONE, f"Lifted the quarantine of {host.names(order.devices)}.")
 
     def _reset(self, order: Order, positions: Sequence[DevicePosition]) -> None:
         host = self._host
@@ -105,13 +119,13 @@ class Orders:
             name = host.names([position.device.key])
             if position.occupants:
                 text = f"Process {position.occupants[0].info.pid} is on {name}. Reclaim it first."
-                return self._finish(order, "failed", text)
+                return self._finish(order, OrderState.FAILED, text)
             if position.granted and position.due and position.due.start >= order.issued:
                 return self._finish(
-                    order, "failed", f"{name} has gone to {position.due.user} since the order."
+                    order, OrderState.FAILED, f"{name} has gone to {position.due.user} since the order."
                 )
         # Recorded first, so that an agent that dies in the middle does not reset twice.
-        host.timetable.first_time(order_mark(order.uuid))
+        host.timetable.first_time(Mark(Did.FINISH_ORDER, order.uuid))
         host.store.save(host.memory)
         host.resetting = True
         devices = [position.device.info for position in positions]
@@ -134,5 +148,5 @@ class Orders:
     def _after_reset(self, order: Order, failure: str) -> None:
         self._host.resetting = False
         text = failure or f"Reset {self._host.names(order.devices)}."
-        self._finish(order, "failed" if failure else "done", text)
+        self._finish(order, OrderState.FAILED if failure else OrderState.DONE, text)
         self._enforcer.observer.discover()

@@ -6,6 +6,7 @@ from hostagent.drivers.base import LockFindings, LockSituation
 from hostagent.linux import inotify
 from hostagent.linux.accounts import Account
 from hostagent.state.host import Host
+from labcore.codes import EventKind
 from labcore.protocol import Problem
 
 LOCK_FOLLOWS_OPEN_SECONDS = 0.3  # Taking a lock raises no event, so look a little after each open.
@@ -48,9 +49,9 @@ class RuntimeLocks:
             self._tending = False
         self.problems = findings.problems
         for problem in findings.mended:
-            host.timetable.tell("mended", text=problem.summary, problem=problem)
+            host.timetable.tell(EventKind.MENDED, text=problem.summary, problem=problem)
         for text in set(findings.would_do) - self._would_do:
-            host.timetable.tell("would_do", text=f"Would {text[:1].lower()}{text[1:]}")
+            host.timetable.tell(EventKind.WOULD_DO, text=f"Would {text[:1].lower()}{text[1:]}")
         self._would_do = set(findings.would_do)
         return findings
 

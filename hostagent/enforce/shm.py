@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from hostagent.linux import processes
-from hostagent.rules.observation import cleared_mark
+from hostagent.rules.marks import Did, Mark
 from hostagent.state.host import Host
 
 SETTLE_SECONDS = 2  # A starting job makes a file, closes it, and maps it a moment later.
@@ -22,10 +22,10 @@ def tidy_after_departures(host: Host) -> None:
         return
     for reservation in host.timetable.schedule.reservations:
         gone = reservation.ended and all(
-            cleared_mark(reservation.uuid, k) in host.memory.done for k in reservation.devices
+            Mark(Did.CLEAR, reservation.uuid, k) in host.memory.marks for k in reservation.devices
         )
         account = host.accounts.named(reservation.user) if gone else None
-        if account and host.timetable.first_time(f"tidied {reservation.uuid}"):
+        if account and host.timetable.first_time(Mark(Did.TIDY, reservation.uuid)):
             files = _files_of(host.config.root / "dev/shm", account.uid)
             if files:  # Reading every process's maps is slow, and the next holder need not wait for it.
                 threading.Thread(target=_remove_unused, args=(files,), daemon=True).start()

@@ -11,6 +11,7 @@ from hostagent.linux import processes
 from hostagent.linux.poller import Poller
 from hostagent.rules.observation import Occupant
 from hostagent.rules.plan import End
+from labcore.words import owner_text
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Terminator:
 
     def _send(self, occupant: Occupant, number: signal.Signals) -> bool:
         info = occupant.info
-        log.info("%s to process %d (%s: %.60s)", number.name, info.pid, info.user or "nobody's", info.command)
+        log.info("%s to process %d (%s: %.60s)", number.name, info.pid, owner_text(info.user), info.command)
         return processes.send_signal(*occupant.identity, number)
 
     def _watch(self, identity: tuple[int, int]) -> None:

@@ -8,8 +8,11 @@ import stat
 from pathlib import Path
 
 from hostagent.linux import processes
+from hostagent.rules.marks import Did, Mark
 from hostagent.state.host import Host
 from hostagent.state.sessions import Sessions
+from labcore.codes import EventKind
+from labcore.continuation import is_continued
 from labcore.protocol import Reservation
 from labcore.text import plain
 
@@ -24,7 +27,7 @@ def warn(host: Host, sessions: Sessions) -> None:
         return
     schedule, now = host.timetable.schedule, host.clock.now()
     for notice in schedule.notices:
-        if notice.urgent and host.timetable.first_time(f"announced {notice.id}"):
+        if notice.urgent and host.timetable.first_time(Mark(Did.ANNOUNCE_NOTICE, str(notice.id))):
             _announce(host, sessions, notice.user, notice.text)
     for b in schedule.reservations:
         due = b.signal and not b.ended and max(b.start, b.end - b.signal_seconds) <= now < b.end
@@ -32,19 +35,15 @@ def warn(host: Host, sessions: Sessions) -> None:
             continue
         # It is sent only once, so it waits until there is a way to tell who should have it.
         keys = [k for k in b.devices if host.granted(k) == b.uuid and host.seen[k].occupants is not None]
-        if keys and host.timetable.first_time(f"signalled {b.uuid} {b.end}"):
+        if keys and host.timetable.first_time(Mark(Did.SIGNAL, b.uuid, str(b.end))):
             host.store.save(host.memory)  # An agent that is killed now does not send it again.
             _signal(host, b, keys)
 
 
 def _is_continued(host: Host, reservation: Reservation) -> bool:
-    following = [
-        other
-        for other in host.timetable.schedule.reservations
-        if other.user == reservation.user and other.start == reservation.end and not other.ended
-        if "run" not in (other.origin, reservation.origin)
-    ]
-    return set(reservation.devices) <= {key for other in following for key in other.devices}
+    coming = (other for other in host.timetable.schedule.reservations if not other.ended)
+    following = ((other, other.devices) for other in coming if other.start == reservation.end)
+    return is_continued(reservation, reservation.devices, following)
 
 
 def _signal(host: Host, reservation: Reservation, keys: list[str]) -> None:
@@ -65,7 +64,7 @@ def _signal(host: Host, reservation: Reservation, keys: list[str]) -> None:
             processes.send_signal(pid, start_ticks, number)
         else:
             text = f"Would send {number.name} to {reservation.user}'s process {pid}, as they asked."
-            host.timetable.tell("would_do", subject=reservation.uuid, text=text)
+            host.timetable.tell(EventKind.WOULD_DO, subject=reservation.uuid, text=text)
 
 
 def _announce(host: Host, sessions: Sessions, user: str, text: str) -> None:

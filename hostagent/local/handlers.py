@@ -14,8 +14,8 @@ from hostagent.state.sessions import Sessions
 from hostagent.uplink.link import Link, Request, Result
 from hostagent.uplink.reporter import Reporter
 from labcore import local_protocol as messages
-from labcore import protocol
 from labcore.transport import Unreachable
+from labcore.versions import OLDEST_PROTOCOL, PROTOCOL, RELEASE
 
 API_PATH = re.compile(r"/api/v1/[!-~]{0,4000}")
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -30,7 +30,7 @@ class Handlers:
         self._looked = 0.0
 
     def handle(self, caller: Caller, request: dict[str, Any]) -> None:
-        if field(request, "version", int, protocol.VERSION) < protocol.OLDEST_VERSION:
+        if field(request, "version", int, PROTOCOL) < OLDEST_PROTOCOL:
             raise Refused(426, "client_too_old", "This labctl is too old for the host's agent. Upgrade it.")
         match request.get("op"):
             case "hello":
@@ -87,8 +87,8 @@ class Handlers:
             "host": host.timetable.schedule.host,
             "server": host.config.server,
             "ca": self._link.ca,
-            "version": self._reporter.version,
-            "protocol": protocol.VERSION,
+            "version": RELEASE,
+            "protocol": PROTOCOL,
             "mode": host.config.mode,
             "gate": host.gate.name,
             "enforcement": enforcement,

@@ -11,6 +11,7 @@ from hostagent.linux import inotify
 from hostagent.linux.accounts import Account
 from hostagent.local import views
 from hostagent.local.socket import RUN_FOLDER
+from hostagent.rules.marks import Did, Mark
 from hostagent.state.host import Host
 from hostagent.state.store import write_whole
 from labcore.text import plain
@@ -63,7 +64,7 @@ class HookFiles:
             account = host.accounts.named(notice.user)
             if (
                 account
-                and f"shown {notice.id}" not in host.memory.done
+                and Mark(Did.SHOW_NOTICE, str(notice.id)) not in host.memory.marks
                 and len(found[account]) < MOST_NOTICES
             ):
                 found[account][notice.id] = plain(notice.text)
@@ -72,7 +73,7 @@ class HookFiles:
     def _shown(self, numbers: list[int], mask: int) -> None:
         if mask & inotify.CLOSE:
             for number in numbers:
-                self._host.timetable.first_time(f"shown {number}")
+                self._host.timetable.first_time(Mark(Did.SHOW_NOTICE, str(number)))
             self._host.wake(urgent=False)
 
     def _write(self, path: Path, text: str, reader: Account | None) -> bool:

@@ -16,12 +16,14 @@ from hostagent.state.sessions import Sessions
 from hostagent.state.store import Session
 from hostagent.uplink.link import Link, Request, Result
 from labcore import local_protocol as messages
+from labcore.codes import Origin
 from labcore.protocol import Reservation
 from labcore.text import plain
 from labcore.transport import Unreachable
+from labcore.words import state_text
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-BOOKS_ANEW = ("start", "end", "until", "hours", "for")
+BOOKS_ANEW = ("start", "end", "hours", "for")
 SESSIONS_PER_USER = 1000
 QUIET_SECONDS = 0.5
 CHECK_SECONDS = 30  # A wait that holds no slot is in no schedule, so only asking shows that it was cancelled.
@@ -67,9 +69,9 @@ class Runs:
             self._host.wake()
 
     def _session(self, caller: Caller, account: Account, request: dict[str, Any]) -> Session:
-        key, kind = field(request, "session", str), field(request, "kind", str, "run")
+        key, kind = field(request, "session", str), field(request, "kind", str, Origin.RUN)
         command = plain(field(request, "command", str, "")[: processes.LONGEST_COMMAND]) or kind
-        if not UUID.fullmatch(key) or kind not in ("run", "shell"):
+        if not UUID.fullmatch(key) or kind not in (Origin.RUN, Origin.SHELL):
             raise Refused(400, "invalid", "A session needs a UUID, and its kind is run or shell.")
         # The caller may have handed its connection on and exited, leaving its pid to somebody else.
         process, uids = processes.stat(caller.pid), processes.uids(caller.pid)
@@ -156,7 +158,7 @@ class Runs:
         around = list(self._sessions.around(session))
         inner = {key: due[key] for key in self._sessions.devices(around[0]) if key in due} if around else {}
         pool = inner or {
-            key: reservation for key, reservation in due.items() if reservation.origin == "reserve"
+            key: reservation for key, reservation in due.items() if reservation.origin == Origin.RESERVE
         }
         if not pool:
             return None
@@ -173,7 +175,7 @@ class Runs:
             for key, seen in host.seen.items()
             if key in pool and not seen.reading.fault
         ]
-        return shares.share(ask.get("request") or "", candidates, name)
+        return shares.share(ask.get("request") or "", candidates, host.timetable.schedule)
 
     def _await_share(self, waiter: Waiter, share: shares.Share, promised: set[str]) -> None:
         host, session = self._host, waiter.session
@@ -211,7 +213,7 @@ class Runs:
         host, session = self._host, waiter.session
         reservation = host.timetable.reservation(session.reservation_uuid)
         if reservation and reservation.ended:
-            raise _ended(reservation.id, reservation.end_reason)
+            raise _ended(reservation.id, state_text("ended", reservation.end_reason))
         if reservation and reservation.end <= host.clock.now():
             self._say(
                 waiter, f"Reservation {reservation.id} is past its end. Waiting for the server's word on it."
@@ -319,7 +321,7 @@ class Runs:
             ):
                 waiter.caller.refuse(_ended(number, "the server no longer knows it"))
             elif result.body.get("state") == "ended":
-                waiter.caller.refuse(_ended(number, result.body.get("end_reason")))
+                waiter.caller.refuse(_ended(number, state_text("ended", result.body.get("end_reason"))))
 
         waiter.checked, waiter.was_scheduled = math.inf, False
         self._link.call(
@@ -347,7 +349,7 @@ class Runs:
         )
 
 
-def _ended(number: int, reason: object) -> Refused:
+def _ended(number: int, reason: str) -> Refused:
     return Refused(409, "ended", f"Reservation {number} ended before the command began ({reason}).")
 
 

@@ -8,7 +8,9 @@ from hostagent.linux.accounts import Account
 from hostagent.rules.observation import SeenDevice
 from hostagent.state.host import Host
 from labcore import local_protocol as messages
+from labcore.codes import Origin
 from labcore.protocol import ProcessInfo, Reservation
+from labcore.text import program_name
 
 
 def environment(host: Host, keys: Collection[str], account: Account | None) -> Environment:
@@ -18,7 +20,7 @@ def environment(host: Host, keys: Collection[str], account: Account | None) -> E
 def held_by(host: Host, user: str) -> dict[str, Reservation]:
     """The devices that are granted to a user's `reserve`s. Those of a `run` or `shell` are that session's."""
     reservations = {key: host.timetable.reservation(host.granted(key)) for key in host.seen}
-    return {key: b for key, b in reservations.items() if b and b.user == user and b.origin == "reserve"}
+    return {key: b for key, b in reservations.items() if b and b.user == user and b.origin == Origin.RESERVE}
 
 
 def is_granted(host: Host, reservation: Reservation) -> bool:
@@ -41,7 +43,7 @@ def _device(host: Host, seen: SeenDevice, user: str) -> messages.Device:
         "nodes": list(info.nodes),
         "pci": info.pci,
         "holder": last_grant.user if last_grant and last_grant.until is None else "",
-        "waiting_for": host.waiting_for.get(seen.key, ""),
+        "waiting_for": str(host.waiting_for.get(seen.key, "")),
         "processes": None if running is None else [_process(process, user) for process in running],
         "compute_mode": seen.reading.compute_mode,
         "fault": seen.reading.fault,
@@ -53,7 +55,7 @@ def _device(host: Host, seen: SeenDevice, user: str) -> messages.Device:
 def _process(process: ProcessInfo, user: str) -> messages.Process:
     shown: dict[str, Any] = dict(vars(process))
     if not user or process.user != user:
-        shown["command"] = process.command.partition(" ")[0].rpartition("/")[2]
+        shown["command"] = program_name(process.command)
     return cast(messages.Process, shown)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from hostagent.drivers.base import Reading
 from hostagent.gates.base import Access
+from hostagent.rules.marks import Mark
 from labcore.protocol import DeviceInfo, ProcessInfo
 
 
@@ -76,13 +77,5 @@ class Observation:
     overdue_starts: Container[
         str
     ] = ()  # Reservations that began, and then waited in vain for the server's word.
-    done: Container[str] = ()  # See `cleared_mark` and `order_mark`.
+    done: Container[Mark] = ()
     open_unbooked: bool = False
-
-
-def cleared_mark(reservation_uuid: str, device: str) -> str:
-    return f"cleared {reservation_uuid} {device}"
-
-
-def order_mark(order: str) -> str:
-    return f"order {order}"

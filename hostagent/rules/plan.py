@@ -7,13 +7,23 @@ finds its place again by looking.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from enum import StrEnum
 
 from hostagent.gates.base import LOCKED, OPEN, Access
-from hostagent.rules.observation import Observation, Occupant, SeenDevice, cleared_mark, order_mark
+from hostagent.rules.marks import Did, Mark
+from hostagent.rules.observation import Observation, Occupant, SeenDevice
+from labcore.codes import NEVER_STARTED, OrderAction, Origin
+from labcore.continuation import may_continue
 from labcore.protocol import Order, Reservation, Schedule
+from labcore.waiting import Waiting, WaitingFor
 
-NEVER_STARTED = ("cancelled", "unavailable")
+
+class Cause(StrEnum):
+    """Why a process is ended."""
+
+    ENDED = "ended"  # Its reservation has.
+    DUE = "due"  # The device is somebody else's.
+    ORDER = "order"
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class EndGrant:
 class End:
     key: str
     occupants: tuple[Occupant, ...]
-    cause: Literal["ended", "due", "order"]
+    cause: Cause
     subject: str  # The reservation that ended, the reservation that is due, or the order.
 
 
@@ -59,7 +69,7 @@ class Wait:
     """Why a reservation that is due has no grant."""
 
     key: str
-    reason: str
+    reason: WaitingFor
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,11 @@ def plan(schedule: Schedule, observation: Observation, now: float) -> list[Step]
 def open_orders(schedule: Schedule, observation: Observation, now: float) -> list[Order]:
     if not observation.confirmed:
         return []
-    return [o for o in schedule.orders if now < o.expires and order_mark(o.uuid) not in observation.done]
+    return [
+        o
+        for o in schedule.orders
+        if now < o.expires and Mark(Did.FINISH_ORDER, o.uuid) not in observation.done
+    ]
 
 
 class DevicePosition:
@@ -95,7 +109,9 @@ class DevicePosition:
         self.admitted = device.access.uid if device.access else None
         here = [reservation for reservation in schedule.reservations if device.key in reservation.devices]
         self.begun = sorted((b for b in here if not b.ended and b.start <= now), key=lambda b: b.start)
-        self.ended = [b for b in here if b.ended and cleared_mark(b.uuid, device.key) not in observation.done]
+        self.ended = [
+            b for b in here if b.ended and Mark(Did.CLEAR, b.uuid, device.key) not in observation.done
+        ]
         self.departed = [reservation for reservation in self.ended if self._ran(reservation)]
 
         # The reservation whose time it is, and one past its end that the server may have extended.
@@ -129,12 +145,12 @@ class DevicePosition:
             )
 
         wanted = bool(self.departed) or (self.due is not None and not self.granted)
-        ordered = any(order.action == "clear" for order in self._orders())
+        ordered = any(order.action == OrderAction.RECLAIM for order in self._orders())
         if confirmed and (wanted or ordered) and self._memory_blocks():
             yield Drain(key)
 
         if self.current and self.due is not self.current:
-            yield Wait(key, "the server to confirm that the reservation before has ended")
+            yield Wait(key, WaitingFor(Waiting.EARLIER_END))
         if self.due and not self.granted:
             if reason := self._obstacle(self.due, endings):
                 yield Wait(key, reason)
@@ -147,10 +163,10 @@ class DevicePosition:
             self._uid(reservation) for reservation in self.begun if reservation.start >= order.issued
         } - {None}
         aimed = [o for o in self.occupants if o.info.started < order.issued and o.uid not in later]
-        if order.action == "cleanup":
+        if order.action == OrderAction.CLEANUP:
             uid = self.observation.uids.get(order.user)
             return tuple(o for o in aimed if uid is not None and o.uid == uid)
-        return tuple(aimed) if order.action == "clear" else ()
+        return tuple(aimed) if order.action == OrderAction.RECLAIM else ()
 
     def leftovers(self) -> list[Occupant]:
         return [occupant for reservation in self.departed for occupant in self._left_by(reservation)]
@@ -204,7 +220,7 @@ class DevicePosition:
         if current is None:
             return False
         if incumbent and incumbent.user == current.user:
-            return "run" not in (incumbent.origin, current.origin)
+            return may_continue(incumbent, current)
         # A schedule made before the start may have been changed at the last moment.
         heard = current.start <= self.schedule.now and not incumbent
         return heard or current.uuid in self.observation.overdue_starts
@@ -215,7 +231,7 @@ class DevicePosition:
         if not (self.due and grant and grant.user == self.due.user and self.admitted == self.uid):
             return False
         before = [b for b in (*self.departed, self.incumbent) if b]
-        return bool(before) and all(b.user == grant.user and b.origin != "run" for b in (*before, self.due))
+        return bool(before) and all(may_continue(earlier, self.due) for earlier in before)
 
     def _gate_target(self) -> Access | None:
         """None leaves the gate as it is."""
@@ -249,12 +265,14 @@ class DevicePosition:
 
     def _endings(self) -> Iterator[End]:
         """The three causes. A process is ended for the first that applies."""
-        causes: list[tuple[Literal["ended", "due", "order"], str, Sequence[Occupant]]]
-        causes = [("ended", reservation.uuid, self._left_by(reservation)) for reservation in self.departed]
+        causes: list[tuple[Cause, str, Sequence[Occupant]]]
+        causes = [
+            (Cause.ENDED, reservation.uuid, self._left_by(reservation)) for reservation in self.departed
+        ]
         if self.due and self.due is self.current and self.may_evict and self.uid is not None:
             others = [o for o in self.occupants if o.uid is not None and o.uid != self.uid]
-            causes.append(("due", self.due.uuid, others))
-        causes += [("order", order.uuid, self.ordered_gone(order)) for order in self._orders()]
+            causes.append((Cause.DUE, self.due.uuid, others))
+        causes += [(Cause.ORDER, order.uuid, self.ordered_gone(order)) for order in self._orders()]
         taken: set[tuple[int, int]] = set()
         for cause, subject, occupants in causes:
             if fresh := tuple(o for o in occupants if o.identity not in taken):
@@ -268,16 +286,16 @@ class DevicePosition:
     def _spared(self, occupant: Occupant, ended: Reservation) -> bool:
         """Whether a process of the user whose reservation ended has some other right to be there."""
         own = occupant.reservation_id == ended.id
-        if ended.origin == "run" and not own and occupant.info.started < ended.start:
+        if ended.origin == Origin.RUN and not own and occupant.info.started < ended.start:
             return True  # It was there before the run, so it is no leftover of the run.
         due = self.due
         if due is None or self.uid != occupant.uid:
             return False
         if self.granted or occupant.reservation_id == due.id or due.start < ended.start:
             return True
-        if own and ended.origin == "run":
+        if own and ended.origin == Origin.RUN:
             return False
-        return due.origin != "run" or (not own and occupant.info.started >= ended.end)
+        return due.origin != Origin.RUN or (not own and occupant.info.started >= ended.end)
 
     def _memory_blocks(self) -> bool:
         if not self.device.lingering or self._continues():
@@ -296,23 +314,19 @@ class DevicePosition:
         known = self.device.occupants is not None
         return shut_out and known and not self._left_by(reservation) and not self._memory_blocks()
 
-    def _obstacle(self, due: Reservation, endings: list[End]) -> str:
+    def _obstacle(self, due: Reservation, endings: list[End]) -> WaitingFor | None:
         if self.uid is None:
-            if due.user:
-                return f"a Unix account named {due.user} on this host"
-            return "an admin to give this account a Unix name"
+            return WaitingFor(Waiting.ACCOUNT, due.user) if due.user else WaitingFor(Waiting.UNIX_NAME)
         if self._continues():
-            return ""
+            return None
         if self.device.reading.fault:
-            return f"the device to recover: {self.device.reading.fault.rstrip('.')}"
+            return WaitingFor(Waiting.RECOVERY, error=self.device.reading.fault)
         if self.device.access not in (LOCKED, Access(self.uid)):
-            confirmed = self.observation.confirmed
-            return "the device to be locked" if confirmed else "the server to confirm this host's schedule"
+            return WaitingFor(Waiting.GATE_SHUTTING if self.observation.confirmed else Waiting.SCHEDULE)
         if self.device.occupants is None:
-            return "the driver to say who is using the device"
-        leaving = [o for end in endings if end.cause != "order" for o in end.occupants]
+            return WaitingFor(Waiting.DRIVER)
+        leaving = [o for end in endings if end.cause != Cause.ORDER for o in end.occupants]
         for occupant in (*leaving, *(o for o in self.occupants if o.uid != self.uid)):
-            if occupant.uid is None:
-                return f"an admin to end process {occupant.info.pid}, which belongs to no user"
-            return f"{occupant.info.user}'s process {occupant.info.pid} to end"
-        return "the device's memory to be freed" if self._memory_blocks() else ""
+            code = Waiting.OWNERLESS_PROCESS if occupant.uid is None else Waiting.PROCESS
+            return WaitingFor(code, occupant.info.user, occupant.info.pid)
+        return WaitingFor(Waiting.MEMORY) if self._memory_blocks() else None

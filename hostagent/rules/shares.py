@@ -1,10 +1,11 @@
 """Which devices a `labctl run` takes from a reservation that its user already holds. Pure."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from labcore.protocol import DeviceInfo
+from labcore.protocol import DeviceInfo, Schedule
+from labcore.refusals import Invalid
+from labcore.requests import Request, parse_request
 
 
 @dataclass(frozen=True)
@@ -32,33 +33,37 @@ class Share:
         return ready[: self.count] if len(ready) >= self.count else []
 
 
-def _squeezed(model: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", model.lower())
-
-
-def share(request: str, pool: Sequence[CandidateDevice], host: str) -> Share | None:
+def share(typed: str, pool: Sequence[CandidateDevice], schedule: Schedule) -> Share | None:
     """None if the request is not about these devices, or is malformed: then it is the server's to answer.
 
     A count above what the pool has is returned as it is, for the caller to refuse.
     """
-    # The text is any local user's, so no expression here may take more than linear time.
-    request = re.sub(r" ?([:,/]) ?", r"\1", " ".join(request.lower().split()))
     if not pool:
         return None
-    if not request:
+    if not typed.strip():
         return Share(tuple(pool), len(pool), exclusive=False)
-    if "/" in request:
-        names = set(request.split(","))
-        named = tuple(c for c in pool if f"{host}/{c.name}".lower() in names)
-        return Share(named, len(names)) if named else None
-    match = re.fullmatch(r"(gpu|tpu)s?(?::([^:]{0,60}[a-z][^:]{0,60}))?(?::([0-9]{1,6}))?", request)
-    if not match or match[1] != pool[0].info.kind or int(match[3] or 1) == 0:
+    try:
+        request = parse_request(typed)
+    except Invalid:
         return None
-    if match[1] == "tpu":  # Booked by whole host.
-        fits_count = int(match[3] or len(pool)) == len(pool)
-        fits_model = (match[2] or pool[0].info.model).partition("-")[0] == pool[0].info.model
-        return Share(tuple(pool), len(pool)) if fits_count and fits_model else None
-    # "a10" is no A100, so a model's digits must end where the request's do.
-    pattern = r"[\W_]*".join(map(re.escape, _squeezed(match[2] or ""))) + ("(?![0-9])" if match[2] else "")
-    fitting = tuple(c for c in pool if re.search(pattern, c.info.model.lower()))
-    return Share(fitting, int(match[3] or 1)) if fitting else None
+    if request.names:
+        fitting = tuple(c for c in pool if f"{schedule.host}/{c.name}" in request.names)
+    elif request.kind == "tpu":
+        return Share(tuple(pool), len(pool)) if _means_these_tpus(request, pool, schedule) else None
+    else:
+        fitting = tuple(c for c in pool if request.accepts(c.info.kind, c.info.model))
+    return Share(fitting, request.count or 1) if fitting else None
+
+
+def _means_these_tpus(request: Request, pool: Sequence[CandidateDevice], schedule: Schedule) -> bool:
+    """They are booked by whole host, so the request may describe this host or the whole reservation."""
+    first = pool[0]
+    peers = [
+        peer for each in schedule.reservations if each.uuid == first.reservation_uuid for peer in each.peers
+    ]
+    sizes = {len(pool), sum(peer.devices for peer in peers) or len(pool)}
+    return first.info.kind == "tpu" and any(
+        request.fits_tpus(first.info.model, chips, schedule.slice, counted=counted)
+        for chips in sizes
+        for counted in sizes
+    )

@@ -15,6 +15,7 @@ from hostagent.rules.plan import DevicePosition
 from hostagent.state.store import Store
 from hostagent.state.timetable import Timetable
 from labcore.protocol import Enforcement, Problem
+from labcore.waiting import WaitingFor
 
 CALM_SECONDS = 0.02  # Lets a burst of opens or closes finish, and bounds the work that a user can cause.
 
@@ -40,7 +41,7 @@ class Host:
         # As of the latest pass, by device key, in PCI order.
         self.seen: dict[str, SeenDevice] = {}
         self.positions: dict[str, DevicePosition] = {}
-        self.waiting_for: dict[str, str] = {}
+        self.waiting_for: dict[str, WaitingFor] = {}
         self.gate_errors: dict[str, str] = {}
         self.driver_problems: Sequence[Problem] = ()
         self.pass_at = 0.0  # An uptime.

@@ -11,6 +11,7 @@ from hostagent.linux.processes import Stat
 from hostagent.rules.observation import Occupant
 from hostagent.state.host import Host
 from hostagent.state.store import Session
+from labcore.codes import EndReason, EventKind, Origin
 
 TELL_AGAIN_SECONDS = 5
 
@@ -82,7 +83,7 @@ class Sessions:
             if (
                 reservation
                 and reservation.ended
-                and session.kind == "run"
+                and session.kind == Origin.RUN
                 and session.started
                 and not session.devices
             ):
@@ -117,7 +118,7 @@ class Sessions:
     def close_finished(self) -> None:
         for key, status in list(self._exits.items()):
             session = self.open[key]
-            if key in self.in_flight or (session.kind == "shell" and self._still_at_work(session)):
+            if key in self.in_flight or (session.kind == Origin.SHELL and self._still_at_work(session)):
                 continue
             del self._exits[key], self.open[key]
             # One whose booking call was never answered comes back through `adopt`, if it was booked at all.
@@ -126,7 +127,7 @@ class Sessions:
 
     def _tell(self, key: str, outcome: str, text: str) -> None:
         self._closed[key] = (uptime(), outcome, text)
-        self._host.timetable.tell("session_ended", subject=key, outcome=outcome, text=text)
+        self._host.timetable.tell(EventKind.SESSION_ENDED, subject=key, outcome=outcome, text=text)
 
     def _occupants(self, session: Session) -> list[Occupant]:
         seen = (self._host.seen.get(key) for key in self.devices(session) if self._holds(session, key))
@@ -157,9 +158,9 @@ class Sessions:
 
     def _outcome(self, session: Session, status: int | None) -> tuple[str, str]:
         if session.boot_id != self._host.boot_id:
-            return "crashed", "The host rebooted."
-        if session.kind == "shell":  # A shell's status is only that of the last thing typed.
-            return "finished", ""
+            return EndReason.CRASHED, "The host rebooted."
+        if session.kind == Origin.SHELL:  # A shell's status is only that of the last thing typed.
+            return EndReason.FINISHED, ""
         left = {
             o.identity
             for o in self._occupants(session)
@@ -173,4 +174,8 @@ class Sessions:
             causes.append(f"exited with status {code}" if code > 0 else f"was killed by signal {-code}")
         if left:
             causes.append(f"left {len(left)} process{'es' if len(left) > 1 else ''} on its devices")
-        return ("crashed", f"The command {' and '.join(causes)}.") if causes else ("finished", "")
+        return (
+            (EndReason.CRASHED, f"The command {' and '.join(causes)}.")
+            if causes
+            else (EndReason.FINISHED, "")
+        )

@@ -11,10 +11,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hostagent.gates import acl
+from hostagent.rules.marks import Mark, Marks
 from hostagent.rules.observation import GrantRecord
-from labcore.protocol import Event, Origin, Schedule, decode, json_fields
+from labcore.codes import Origin
+from labcore.protocol import Event, Schedule, decode, json_fields
 
 STATE_FOLDER = "var/lib/labctl"
 MOST_EVENTS = 500
@@ -26,7 +29,7 @@ log = logging.getLogger(__name__)
 class Session:
     uuid: str
     user: str
-    kind: Origin
+    kind: Origin | str
     pid: int
     start_ticks: int
     boot_id: str
@@ -61,7 +64,7 @@ class Memory:
     quarantines: dict[str, Quarantine] = field(default_factory=dict)
     sessions: dict[str, Session] = field(default_factory=dict)
     events: tuple[Event, ...] = ()  # Those that the server has not answered yet.
-    done: dict[str, float] = field(default_factory=dict)  # "VERB SUBJECT ..." to when it was done.
+    marks: Marks = field(default_factory=Marks)
     problems_since: dict[str, float] = field(default_factory=dict)
 
     def add_event(self, event: Event) -> None:
@@ -93,6 +96,14 @@ def write_whole(path: Path, text: str, *, readers: Sequence[int] | None = ()) ->
         raise
 
 
+def _read(saved: Any) -> Memory:
+    memory = decode(Memory, saved)
+    # Release 0.1 saved each mark as one line of text.
+    for line, when in decode(dict[str, float], saved.get("done", {})).items():
+        memory.marks.add(Mark(*line.split(" ", 2)), when)
+    return memory
+
+
 class Store:
     def __init__(self, root: Path) -> None:
         self.path = root / STATE_FOLDER / "state.json"
@@ -101,10 +112,10 @@ class Store:
 
     def load(self) -> Memory:
         try:
-            return decode(Memory, json.loads(self.path.read_bytes()))
+            return _read(json.loads(self.path.read_bytes()))
         except FileNotFoundError:
             return Memory()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TypeError) as error:
             log.warning("Starting afresh, since %s cannot be read: %s", self.path, error)
             return Memory()
 

@@ -7,11 +7,12 @@ import uuid
 from typing import Any
 
 from hostagent.linux.clock import Clock
+from hostagent.rules.marks import Mark
 from hostagent.state.store import Memory
+from labcore.codes import EventKind
 from labcore.protocol import DeviceInfo, Event, Reservation, Schedule
 
 PATIENCE_SECONDS = 2.0  # How long a reservation that is due waits for the server before it takes the device.
-REMEMBER_SECONDS = 600  # How long a thing stays done after the schedule stops naming it.
 
 log = logging.getLogger(__name__)
 
@@ -78,18 +79,16 @@ class Timetable:
     def _forget_old_marks(self) -> None:
         schedule = self.schedule
         named = {*self._by_uuid, *(o.uuid for o in schedule.orders), *(str(n.id) for n in schedule.notices)}
-        for mark, when in list(self.memory.done.items()):
-            if abs(schedule.now - when) > REMEMBER_SECONDS and mark.split()[1] not in named:
-                del self.memory.done[mark]
+        self.memory.marks.forget_old(named, schedule.now)
 
-    def first_time(self, mark: str) -> bool:
-        """True once for each mark, which is a verb, a subject that the schedule names, and anything else."""
-        if mark in self.memory.done:
+    def first_time(self, mark: Mark) -> bool:
+        """True once for each mark."""
+        if mark in self.memory.marks:
             return False
-        self.memory.done[mark] = self.clock.now()
+        self.memory.marks.add(mark, self.clock.now())
         return True
 
-    def tell(self, kind: Any, **fields: Any) -> None:
+    def tell(self, kind: EventKind, **fields: Any) -> None:
         """Queue an event for the server."""
         self.memory.add_event(Event(str(uuid.uuid4()), kind, self.clock.now(), **fields))
 

@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 from hostagent import config as settings
 from hostagent.linux.clock import uptime
 from hostagent.state.host import Host
+from labcore.codes import EventKind
 from labcore.protocol import POLL_SECONDS, REPORT_PATH, SCHEDULE_PATH, VOUCH_HEADER, Report, Schedule, decode
 from labcore.text import plain
 from labcore.transport import Answer, Connection, Unreachable
@@ -177,7 +178,7 @@ class Link:
 
     def _untold_exits(self) -> set[str]:
         events = self._host.memory.events if self.online else ()
-        return {event.uuid for event in events if event.kind == "session_ended"}
+        return {event.uuid for event in events if event.kind == EventKind.SESSION_ENDED}
 
     def _start_calls(self) -> None:
         untold = self._untold_exits()

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from hostagent.rules.observation import Occupant
 from hostagent.state.host import Host
+from labcore.codes import IncidentKind
 from labcore.protocol import Problem
+from labcore.words import owner_text
 
 UNBOOKED_SECONDS = 2  # A program that only looks at a device is gone by then.
 
@@ -27,21 +29,23 @@ def lasting(host: Host, others: Iterable[Problem]) -> tuple[Problem, ...]:
     host.memory.problems_since = since = {p.cause: known.get(p.cause, p.since) for p in found}
     ripe = []
     for problem in found:
-        young = problem.kind == "unbooked_use" and now < since[problem.cause] + UNBOOKED_SECONDS
+        young = problem.kind == IncidentKind.UNBOOKED_USE and now < since[problem.cause] + UNBOOKED_SECONDS
         if not young:
             ripe.append(dataclasses.replace(problem, since=since[problem.cause]))
     return tuple(ripe)
 
 
 def _failed(host: Host, reported: list[Problem], now: float) -> Iterator[Problem]:
-    explained = {key for problem in reported if problem.kind == "failed_device" for key in problem.devices}
+    explained = {
+        key for problem in reported if problem.kind == IncidentKind.FAILED_DEVICE for key in problem.devices
+    }
     for key, seen in host.seen.items():
         if (fault := seen.reading.fault) and key not in explained:
             name = host.names([key])
             full_name = f"{host.timetable.schedule.host}/{name}"
             yield Problem(
                 f"failed_device:{key}",
-                "failed_device",
+                IncidentKind.FAILED_DEVICE,
                 f"{name} has failed: {fault.rstrip('.')}.",
                 now,
                 (key,),
@@ -60,7 +64,7 @@ def _stuck(host: Host) -> Iterator[Problem]:
             remedy += f"`labctl admin lift {full_name}`."
             yield Problem(
                 f"stuck_device:{key}",
-                "stuck_device",
+                IncidentKind.STUCK_DEVICE,
                 f"{name} would not clear: {quarantine.reason}.",
                 quarantine.since,
                 (key,),
@@ -88,10 +92,10 @@ def _unbooked(host: Host, reported: list[Problem], now: float) -> Iterator[Probl
             done = "Left it running. Nobody is given the device until it has gone."
         reclaim = f"`labctl admin reclaim {host.timetable.schedule.host}/{host.names(list(devices)[:1])}`"
         found = {o.identity: dataclasses.replace(o.info, memory_mb=None) for v in devices.values() for o in v}
-        who = user or "A process that belongs to no user"
+        who = user or owner_text(user).capitalize()
         yield Problem(
             f"unbooked_use:{user}",
-            "unbooked_use",
+            IncidentKind.UNBOOKED_USE,
             f"{who} is using {host.names(devices)} without a reservation.",
             now,
             tuple(devices),
@@ -108,17 +112,29 @@ def _own(host: Host, now: float) -> Iterator[Problem]:
     if host.memory.stale:
         summary = "The server's schedule is older than this host's, as after a restore."
         todo = f"An admin must run `labctl admin resume {host.timetable.schedule.host}`."
-        yield Problem("stale_schedule", "stale_schedule", summary, now, done="Ends nothing.", todo=todo)
+        yield Problem(
+            IncidentKind.STALE_SCHEDULE,
+            IncidentKind.STALE_SCHEDULE,
+            summary,
+            now,
+            done="Ends nothing.",
+            todo=todo,
+        )
     if host.gate_errors:
         summary, done = (
             next(iter(host.gate_errors.values())),
             "Keeps trying, and grants nothing there meanwhile.",
         )
-        yield Problem("gate", "agent_trouble", summary, now, tuple(host.gate_errors), done=done)
+        yield Problem("gate", IncidentKind.AGENT_TROUBLE, summary, now, tuple(host.gate_errors), done=done)
     if host.store.trouble:
         done = (
             "Goes on from memory. After a restart it would need the server before it could start a booking."
         )
         yield Problem(
-            "disk", "agent_trouble", host.store.trouble, now, done=done, todo="Make room on that disk."
+            "disk",
+            IncidentKind.AGENT_TROUBLE,
+            host.store.trouble,
+            now,
+            done=done,
+            todo="Make room on that disk.",
         )

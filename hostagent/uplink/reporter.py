@@ -7,16 +7,18 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from hostagent.linux.clock import uptime
-from hostagent.rules.observation import cleared_mark
+from hostagent.rules.marks import Did, Mark
 from hostagent.state.host import Host
 from hostagent.uplink import problems
 from hostagent.uplink.link import Link
+from labcore.codes import EventKind
 from labcore.protocol import REPORT_SECONDS, DeviceState, Event, Problem, ProcessInfo, Report
+from labcore.versions import PROTOCOL, RELEASE
 
 SOON_SECONDS = 0.2  # Lets the steps of a hand-over share one report.
 BUSY_SECONDS = 5  # Between reports while devices are in use, for the figures.
 QUIET_SECONDS = REPORT_SECONDS - 5
-URGENT_EVENTS = ("session_ended", "order_step")
+URGENT_EVENTS = (EventKind.SESSION_ENDED, EventKind.ORDER_STEP)
 # The server refuses a report of over 4 MB. One job with thousands of workers must not silence its host.
 MOST_PROCESSES = 64
 MOST_EVENTS = 50
@@ -25,8 +27,8 @@ Part = TypeVar("Part", DeviceState, Problem, Event)
 
 
 class Reporter:
-    def __init__(self, host: Host, link: Link, version: str) -> None:
-        self._host, self._link, self.version = host, link, version
+    def __init__(self, host: Host, link: Link) -> None:
+        self._host, self._link = host, link
         self.problems: tuple[Problem, ...] = ()
         self.send_at = 0.0  # An uptime.
         self._not_before = 0.0
@@ -77,7 +79,7 @@ class Reporter:
         return {(key, reservation) for key in self._host.seen if (reservation := self._host.granted(key))}
 
     def _report(self) -> Report:
-        host, schedule, done = self._host, self._host.timetable.schedule, self._host.memory.done
+        host, schedule, done = self._host, self._host.timetable.schedule, self._host.memory.marks
         enforcement, reason = host.enforcement()
         managed = {key for key, seen in host.seen.items() if not seen.info.unmanaged}
         return Report(
@@ -88,7 +90,8 @@ class Reporter:
             enforcement_reason=reason,
             epoch=schedule.epoch,
             revision=schedule.revision,
-            version=self.version,
+            version=RELEASE,
+            protocol=PROTOCOL,
             address=host.config.address or _address(self._link.local_address),
             simulated=host.driver.simulated,
             driver_version=host.driver.version,
@@ -100,21 +103,24 @@ class Reporter:
                 for reservation in schedule.reservations
                 if reservation.ended and host.timetable.confirmed
                 if all(
-                    cleared_mark(reservation.uuid, key) in done
+                    Mark(Did.CLEAR, reservation.uuid, key) in done
                     for key in managed.intersection(reservation.devices)
                 )
             ),
-            notices_shown=tuple(notice.id for notice in schedule.notices if f"shown {notice.id}" in done),
+            notices_shown=tuple(
+                notice.id for notice in schedule.notices if Mark(Did.SHOW_NOTICE, str(notice.id)) in done
+            ),
             deadline_passed=self._deadline_passed,
         )
 
     def _device(self, key: str) -> DeviceState:
         host, seen = self._host, self._host.seen[key]
-        quarantine = host.memory.quarantines.get(key)
+        quarantine, waiting = host.memory.quarantines.get(key), host.waiting_for.get(key)
         return DeviceState(
             info=seen.info,
             granted=host.granted(key),
-            waiting_for=host.waiting_for.get(key, ""),
+            waiting_for=str(waiting or ""),
+            waiting_code=waiting.code if waiting else "",
             processes=seen.processes,
             unbooked_users=tuple(sorted({o.info.user for o in problems.unbooked(host, key)})),
             busy_percent=seen.reading.busy_percent,

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from labcore.words import plural
 from labctl.commands import _choose
 from labctl.connect import client
 from labctl.connect.client import Json
@@ -41,8 +42,6 @@ def main(args: Namespace) -> int:
 def _cancelled(reservations: list[Json], noun: str, as_json: bool) -> int:
     ids = ", ".join(str(number) for number in sorted(each["id"] for each in reservations))
     text = (
-        f"Cancelled {describe.count(len(reservations), noun)}: {ids}."
-        if ids
-        else f"There was no {noun} to cancel."
+        f"Cancelled {plural(len(reservations), noun)}: {ids}." if ids else f"There was no {noun} to cancel."
     )
     return output.result(as_json, reservations, text)

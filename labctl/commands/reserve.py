@@ -3,7 +3,10 @@
 import os
 import time
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
+from labcore.waiting import NEEDS_A_PERSON
+from labcore.words import plural
 from labctl import options
 from labctl.connect import client
 from labctl.connect.client import Json
@@ -15,7 +18,6 @@ from labctl.show import describe, hints, output
 FLAGS = (*options.BOOKING, "--user")
 GRANT_SECONDS = 45  # A hand-over with the default grace period, and some time to spare.
 QUIET_SECONDS = 1
-NEEDS_A_PERSON = ("an admin", "a Unix account")  # How the agent's reasons begin when waiting cannot help.
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -77,7 +79,7 @@ def _await_grant(reservation: Json) -> Json:
     began, pause, said = time.monotonic(), 0.02, ""
     while reservation["state"] == "active" and not reservation["granted"]:
         waited, reason = time.monotonic() - began, describe.waiting_for(reservation)
-        stuck = any(each["waiting_for"].startswith(NEEDS_A_PERSON) for each in reservation["devices"])
+        stuck = any(each.get("waiting_code") in NEEDS_A_PERSON for each in reservation["devices"])
         if stuck or waited > GRANT_SECONDS or not reservation["confirmed"]:
             output.warn(
                 f"labctl: The devices are booked, but not open yet: {reason or 'no word from their host'}. "
@@ -134,22 +136,17 @@ def _cuda_names(reservation: Json) -> list[str]:
 
 
 def _book_series(body: Json, as_json: bool) -> int:
-    api, body = client.connect(), body | client.near()
-    series = api.post("series/", body | {"dry_run": True})
-    clashes = [each for each in series["occurrences"] if each["clash"]]
-    if not body.get("dry_run"):
-        if clashes and not body.get("skip_clashes"):
-            refusal = Refused(
-                f"Nothing was booked: {len(clashes)} of {len(series['occurrences'])} dates would clash.",
-                code="busy",
-                details={"clashes": clashes},
-            )
-            refusal.hints += [*map(_occurrence, clashes), "To book the others, add --skip-clashes."]
-            raise refusal
-        series = api.post("series/", body)
+    try:
+        series = client.connect().post("series/", body | client.near())
+    except Refused as refusal:
+        clashes: Any = refusal.details.get("clashes", [])
+        refusal.hints += map(_occurrence, clashes)
+        if refusal.details.get("free"):
+            refusal.hints.append("To book the others, add --skip-clashes.")
+        raise
     booked = [each["reservation"] for each in series["occurrences"] if each["reservation"]]
     closing = (
-        f"Booked {describe.count(len(booked), 'reservation')}. `labctl release ID` cancels one, "
+        f"Booked {plural(len(booked), 'reservation')}. `labctl release ID` cancels one, "
         "and `labctl release ID --rest` also those after it."
     )
     lines = map(_occurrence, series["occurrences"])

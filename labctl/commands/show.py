@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from labcore.words import action_text, memory_text
 from labctl.commands import _choose
 from labctl.connect import client
 from labctl.connect.client import Json
@@ -77,13 +78,13 @@ def _session(session: Json) -> list[str]:
 
 def _use(use: Json) -> str:
     memory, busy = use["peak_memory_mb"], use["mean_busy_percent"]
-    peak = "unknown" if memory is None else f"{describe.gibibytes(memory)} GiB"
+    peak = "unknown" if memory is None else memory_text(memory)
     mean = "unknown" if busy is None else f"{busy:.0f}%"
     return f"{use['name']}: peak memory {peak}, mean utilisation {mean}"
 
 
 def _record(record: Json) -> str:
-    action = record["action"].removeprefix("reservation.").replace(".", " ").replace("_", " ")
+    action = action_text(record["action"])
     return f"{record['at_text']}  {action} ({record['actor']})" + (
         f": {record['text']}" if record["text"] else ""
     )

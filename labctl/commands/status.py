@@ -8,11 +8,12 @@ from collections import Counter
 from rich.console import Group
 from rich.text import Text
 
+from labcore.words import DEVICE_NOUNS, devices_text, memory_text, owner_text, plural
 from labctl.connect import client
 from labctl.connect.client import Json
 from labctl.errors import Unreachable, Usage
 from labctl.parser import examples
-from labctl.show import describe, output, tables
+from labctl.show import output, tables
 
 HEADINGS = ["Device", "Model", "Holder", "Until", "Use>", "GiB>", "Next free"]
 STYLES = {"free": "green", "booked": "", "unbooked_use": "yellow", "maintenance": "yellow", "retired": "dim"}
@@ -74,7 +75,7 @@ def _watch(args: Namespace) -> int:
 
 def _row(device: Json) -> list[object]:
     holder, busy, used = device["holder"], device["busy_percent"], device["memory_used_mb"]
-    memory = tables.UNKNOWN if used is None else describe.gibibytes(used)
+    memory = tables.UNKNOWN if used is None else memory_text(used, unit=False)
     if device["memory_mb"]:
         memory += f"/{device['memory_mb'] / 1024:.0f}"
     return [
@@ -92,7 +93,7 @@ def _holder(device: Json) -> Text:
     state, holder = device["state"], device["holder"]
     parts = [f"{holder['user']} ({holder['reservation']})"] if holder else []
     if state == "unbooked_use":
-        parts.append(", ".join(name or "someone" for name in device["unbooked_users"]) + " (unbooked)")
+        parts.append(", ".join(map(owner_text, device["unbooked_users"])) + " (unbooked)")
     elif state != "booked":
         parts.append(state)
     return tables.styled(", ".join(parts), STYLES.get(state, "red"))
@@ -104,16 +105,13 @@ def _footnotes(devices: list[Json], args: Namespace) -> list[str]:
         return ["No device matches." if narrowed else "The lab has no devices yet. An admin can add a host."]
     free = Counter(device["kind"] for device in devices if device["state"] == "free")
     kinds = Counter(device["kind"] for device in devices if device["state"] != "retired")
-    nouns = {"gpu": "GPU", "tpu": "TPU chip"}
-    counts = [
-        f"{free[kind]} of {describe.count(total, nouns.get(kind, kind))}" for kind, total in kinds.items()
-    ]
+    counts = [f"{free[kind]} of {plural(total, DEVICE_NOUNS[kind])}" for kind, total in kinds.items()]
     lines = ["", f"Free now: {', '.join(counts) or 'nothing'}."]
     reasons: dict[tuple[str, str], list[str]] = {}
     for device in devices:
         if device["reason"] and device["state"] != "unbooked_use":
-            reasons.setdefault((device["host"], device["reason"]), []).append(device["label"])
-    lines += [f"{host} ({', '.join(labels)}): {reason}" for (host, reason), labels in reasons.items()]
+            reasons.setdefault((device["host"], device["reason"]), []).append(device["name"])
+    lines += [f"{devices_text(names)}: {reason}" for (_, reason), names in reasons.items()]
     if simulated := sorted({device["host"] for device in devices if device["simulated"]}):
         lines.append(f"These hosts are simulated: {', '.join(simulated)}.")
     return lines

@@ -4,11 +4,12 @@ import math
 import sys
 from argparse import ArgumentParser, Namespace
 
+from labcore.words import plural
 from labctl.connect import client
 from labctl.connect.client import Json
 from labctl.errors import Usage
 from labctl.parser import examples
-from labctl.show import describe, output, tables
+from labctl.show import output, tables
 
 SHADES = "·░▒▓█"
 
@@ -54,7 +55,7 @@ def _waits(waits: Json) -> str:
     if not waits["count"]:
         return "Nothing that started had to wait."
     median, high, longest = (_span(waits[f"{name}_seconds"]) for name in ("median", "p95", "longest"))
-    count = describe.count(waits["count"], "wait")
+    count = plural(waits["count"], "wait")
     return f"{count}: median {median}, 95% within {high}, longest {longest}."
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _socket  # `socket` adds only enums and selectors, at a cost that shows in `labctl run`.
 import os
 
+from labcore.versions import PROTOCOL
 from labctl.connect import wire
 from labctl.errors import Failure, Unreachable, from_answer
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 DEFAULT_SOCKET = "/run/labctl/agent.sock"
-PROTOCOL = 1  # labcore.protocol.VERSION, which takes too long to import.
 ANSWER_SECONDS = 45  # Longer than the agent waits for the server.
 LONGEST_SOCKET_PATH = 100
 

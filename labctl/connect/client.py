@@ -16,7 +16,13 @@ Json = dict[str, Any]
 
 PREFIX = "/api/v1/"
 RETRY_PAUSES_SECONDS = (0.2, 0.8, 2.0, 3.0)  # Enough to ride out a restart.
-NOT_TAKEN = ("no_agent", "not_sent", "too_many", "rate_limited")  # So any call can be tried again.
+NOT_TAKEN = (
+    "no_agent",
+    "not_sent",
+    "too_many",
+    "rate_limited",
+    "lock_timeout",
+)  # So any call can be tried again.
 
 
 class Client:
@@ -144,8 +150,16 @@ def login_for(url: str, token: str, stored: Login | None = None) -> Login:
     return Login(url, token.strip(), ca, known.allow_http or os.environ.get("LABCTL_ALLOW_HTTP") == "1")
 
 
-@functools.cache
+connected: Client | None = None  # Once the command has needed the server.
+
+
 def connect() -> Client:
+    global connected
+    connected = connected or _new_client()
+    return connected
+
+
+def _new_client() -> Client:
     url = os.environ.get("LABCTL_URL", "").strip().rstrip("/")
     stored = credentials.load()
     if token := os.environ.get("LABCTL_TOKEN"):

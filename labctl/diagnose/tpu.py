@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from labcore.codes import ORPHANED_LOCKS, IncidentKind
 from labcore.tpu import locks
 from labctl.diagnose.facts import Facts, Finding, Json, user_name
 from labctl.launch.environment import can_open
@@ -21,9 +22,9 @@ def lockfile(facts: Facts) -> Iterator[Finding]:
     except OSError:
         found = None
     problems = (
-        [each for each in facts.state["problems"] if each["kind"].startswith("lock_")] if facts.state else []
+        [each for each in facts.state["problems"] if each["kind"] in ORPHANED_LOCKS] if facts.state else []
     )
-    orphans = [each for each in problems if each["kind"] != "lock_leftover"]
+    orphans = [each for each in problems if each["kind"] != IncidentKind.LOCK_LEFTOVER]
     holders = _holders(facts, path, found)
     if orphans:
         yield from (Finding("problem", each["summary"], each["todo"]) for each in orphans)

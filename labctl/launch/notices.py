@@ -1,11 +1,16 @@
 """Shows what the server has had to tell the user since their last prompt or command."""
 
+from __future__ import annotations
+
 import os
-import sys
 
 from labctl.connect import agent
 from labctl.errors import Failure
 from labctl.show import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from labctl.connect.client import Client
 
 
 def show_local() -> set[str]:
@@ -21,17 +26,11 @@ def show_local() -> set[str]:
     return {number for number, _, _ in lines}
 
 
-def show() -> None:
+def show(api: Client | None) -> None:
     """Show this host's notices, and the server's if the command talked to it anyway."""
     shown = show_local()
-    if "labctl.connect.client" not in sys.modules:
-        return
-    from labctl.connect import client
-
-    if not client.connect.cache_info().currsize:
-        return
     try:
-        waiting = client.connect().post("me/notices/")["results"]
+        waiting = api.post("me/notices/")["results"] if api else []
     except Failure:
         return  # The command itself is done, and the notices keep.
     for notice in waiting:

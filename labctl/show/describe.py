@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
+
+from labcore.words import owner_text, state_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,24 +18,14 @@ MOST_AHEAD_NAMED = 5
 LONGEST_COMMAND = 160
 
 
-def count(number: int, noun: str, nouns: str = "") -> str:
-    return f"{number} {noun if number == 1 else nouns or noun + 's'}"
-
-
-def gibibytes(megabytes: float) -> str:
-    return f"{megabytes / 1024:.1f}".removesuffix(".0")
-
-
 def settings(values: dict[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
 
 
 def state(reservation: Json) -> str:
-    if reservation["state"] == "ended":
-        return str(reservation["end_reason"]).replace("_", "-")
     if reservation["state"] == "active" and not reservation["granted"]:
         return "starting"
-    return str(reservation["state"])
+    return state_text(reservation["state"], reservation["end_reason"])
 
 
 def devices(reservation: Json) -> str:
@@ -53,9 +44,11 @@ def end(reservation: Json) -> str:
         reservation.get("end") and os.path.isfile(os.path.join(ZONES, zone))
     ):  # libc takes a typo for UTC.
         return str(reservation["end_text"])
-    when = time.localtime(reservation["end"])
-    day = "" if when[:3] == time.localtime()[:3] else f"%a {when.tm_mday} %b "
-    return time.strftime(f"{day}%H:%M {'%Z' if when.tm_zone.isalpha() else 'UTC%Z'}", when)
+    from datetime import UTC, datetime  # Only those who set TZ pay for these.
+
+    from labcore.time_words import time_text
+
+    return time_text(datetime.fromtimestamp(reservation["end"], UTC), None, datetime.now(UTC))
 
 
 def queued(reservation: Json) -> list[str]:
@@ -77,17 +70,8 @@ def changed(reservation: Json) -> list[str]:
 
 
 def caveats(reservation: Json) -> list[str]:
-    """The server's remarks, and where the booking does not hold as its holder would assume."""
-    lines = list(reservation["remarks"])
-    for host in reservation["hosts"] if reservation["state"] != "ended" else ():
-        if not host["online"]:
-            lines.append(f"{host['name']} is offline, so this is unconfirmed until it reports again.")
-        elif host["enforcement"] != "enforced":
-            how = "is not enforced" if host["enforcement"] == "off" else "is only advisory"
-            lines.append(
-                f"On {host['name']} the booking {how}: others can open the devices. {host['reason']}"
-            )
-    return lines
+    """The server's remarks, and where the reservation does not hold as its holder would assume."""
+    return [*reservation["remarks"], *reservation.get("cautions", ())]
 
 
 def waiting_for(reservation: Json) -> str:
@@ -102,7 +86,7 @@ def waiting_for(reservation: Json) -> str:
 
 
 def process(found: Json) -> str:
-    marks = [f"pid {found['pid']}", found.get("user") or "nobody's"]
+    marks = [f"pid {found['pid']}", owner_text(found.get("user"))]
     if found.get("container"):
         marks.append(f"container {found['container']}")
     if found.get("sudo"):
@@ -114,5 +98,4 @@ def process(found: Json) -> str:
 
 
 def _marked(text: str, hosts: Iterable[Json]) -> str:
-    simulated = any(host["simulated"] for host in hosts)
-    return f"{text} [simulated]" if simulated and "simulated" not in text else text
+    return f"{text} [simulated]" if any(host["simulated"] for host in hosts) else text

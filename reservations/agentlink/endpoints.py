@@ -7,15 +7,17 @@ import logging
 from typing import Any
 from urllib.parse import parse_qs
 
-from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from labcore import protocol
-from labcore.refusals import Invalid, NoDatabase, NotFound, Refusal
+from labcore.refusals import Invalid, NotFound, Refusal
+from labcore.versions import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_HEADER
 from reservations.agentlink import cache, http
 from reservations.agentlink.hub import Hub
 from reservations.agentlink.threads import in_thread
 from reservations.models import Host
+from reservations.services.core.locking import DATABASE_ERRORS, refusal_for
+from reservations.services.core.secrets import bearer_token
 from reservations.services.fleet import agent_reports, hosts
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ async def serve(hub: Hub, scope: http.Scope, receive: http.Receive, send: http.S
     route = (scope["method"], scope["path"])
     later = None
     try:
-        _check_version(http.header(scope, protocol.VERSION_HEADER))
+        _check_version(http.header(scope, PROTOCOL_HEADER))
         if route == ("POST", protocol.REPORT_PATH):
             schedule, later = await _report(scope, receive)
         elif route == ("GET", protocol.SCHEDULE_PATH):
@@ -48,35 +50,35 @@ async def serve(hub: Hub, scope: http.Scope, receive: http.Receive, send: http.S
             raise NotFound(f"Agents POST to {protocol.REPORT_PATH} and GET {protocol.SCHEDULE_PATH}.")
     except Refusal as refusal:
         await http.refuse(send, refusal)
-    except (OperationalError, InterfaceError) as error:
+    except DATABASE_ERRORS as error:
         log.info("The database does not answer: %s", error)
-        await http.refuse(send, NoDatabase())
+        await http.refuse(send, refusal_for(error))
     else:
         await http.respond(send, 200, schedule)
     if later:
-        with contextlib.suppress(OperationalError, InterfaceError):  # Leaves a gap in the usage figures.
+        with contextlib.suppress(*DATABASE_ERRORS):  # Leaves a gap in the usage figures.
             await in_thread(later)
 
 
 def _check_version(text: str) -> None:
     version = int(text) if text.isdecimal() and len(text) < 10 else 0
-    if version < protocol.OLDEST_VERSION:
+    if version < OLDEST_PROTOCOL:
         raise WrongProtocol(
             f"This agent is too old: it speaks protocol {version}, and the server needs at least "
-            f"{protocol.OLDEST_VERSION}. Upgrade labctl on this host.",
+            f"{OLDEST_PROTOCOL}. Upgrade labctl on this host.",
             code="agent_too_old",
         )
-    if version > protocol.VERSION:
+    if version > PROTOCOL:
         raise WrongProtocol(
-            f"The server is too old: it speaks protocol {protocol.VERSION}, and this agent {version}. "
+            f"The server is too old: it speaks protocol {PROTOCOL}, and this agent {version}. "
             "Upgrade labctl on the server.",
             code="server_too_old",
         )
 
 
 def _authenticate(scope: http.Scope) -> Host:
-    scheme, _, token = http.header(scope, "Authorization").partition(" ")
-    host = hosts.by_token(token.strip()) if scheme.lower() == "bearer" else None
+    token = bearer_token(http.header(scope, "Authorization"))
+    host = hosts.by_token(token) if token else None
     if host is None:
         raise Unauthorized(
             "The server does not know this host's token. Get one with `labctl-server add-host NAME`, "

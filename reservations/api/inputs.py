@@ -7,9 +7,12 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, ChoiceField, DictField, IntegerField, ListField
 
+from labcore.codes import Origin
+from labcore.requests import LONGEST_REQUEST
 from labcore.words import listing, quoted
 from reservations.scheduling.limits.policy_keys import KEYS
-from reservations.services.booking.drafts import LONGEST_NOTE
+from reservations.scheduling.parsing.repeats import MOST_OCCURRENCES
+from reservations.services.booking.drafts import LONGEST_NOTE, MOST_HOSTS
 
 DEFAULT_PAGE = 200
 LARGEST_PAGE = 1000
@@ -72,24 +75,15 @@ class Window(Length):
     start = text("Such as `tomorrow 9:00`, or ISO 8601. By default now.")
 
 
-def typed_length(data: Mapping[str, Any]) -> dict[str, str]:
-    """A Length, as the parsers' arguments."""
-    return {"end": data.get("end", ""), "hours": data.get("hours", ""), "duration": data.get("for", "")}
-
-
-def typed_window(data: Mapping[str, Any]) -> dict[str, str]:
-    return {"start": data.get("start", ""), **typed_length(data)}
-
-
 class Move(Window):
-    request = text("Other devices.", 8000)
+    request = text("Other devices.", LONGEST_REQUEST)
 
 
 class Booking(Window):
-    request = CharField(max_length=8000, help_text="Such as gpu:2, gpu:a100:2, atlas/gpu2 or tpu.")
+    request = CharField(max_length=LONGEST_REQUEST, help_text="Such as gpu:2, gpu:a100:2, atlas/gpu2 or tpu.")
     host = text("Only this host.")
     near = text("The host to prefer. By default the one that vouched.")
-    hosts = IntegerField(required=False, min_value=1, max_value=512, help_text="Book this many hosts.")
+    hosts = IntegerField(required=False, min_value=1, max_value=MOST_HOSTS, help_text="Book this many hosts.")
     wait = flag("If the devices are taken, book the earliest slot.")
     note = text("Everyone can read it.", LONGEST_NOTE)
     renew = flag("Keep the end ahead while the devices are in use.")
@@ -118,7 +112,9 @@ class ReservationQuery(Paged, Span):
 
 class Repeat(Booking):
     every = text("Such as week (the default), day, weekday or `2 weeks`.")
-    count = IntegerField(required=False, min_value=1, max_value=10_000, help_text="How many occurrences.")
+    count = IntegerField(
+        required=False, min_value=1, max_value=MOST_OCCURRENCES, help_text="How many occurrences."
+    )
     repeat_until = text("The last day, such as 2027-12-14.")
     skip_clashes = flag("Book the occurrences that fit.")
     dry_run = flag("List the occurrences, and book nothing.")
@@ -130,7 +126,7 @@ class CancelSeries(Input):
 
 class OpenSession(Input):
     uuid = serializers.UUIDField()
-    kind = ChoiceField(["run", "shell"])
+    kind = ChoiceField([Origin.RUN.value, Origin.SHELL.value])
     pid = IntegerField(min_value=1, max_value=2**31 - 1)
     start_ticks = IntegerField(min_value=0, max_value=LARGEST_ID)
     boot_id = CharField(max_length=200, allow_blank=True)
@@ -143,7 +139,7 @@ class OpenSession(Input):
 class DeviceQuery(Paged):
     host = text()
     kind = ChoiceField(["gpu", "tpu"], required=False)
-    model = text("Part of a model's name.")
+    model = text("As in a request: a100, a100-80gb or v4.")
 
 
 class Named(Input):

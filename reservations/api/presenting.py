@@ -1,27 +1,23 @@
 """Rows as JSON, for the answers that several routes give. A list costs the same queries as one row."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from labcore.words import duration_text
+from labcore.codes import Origin
+from labcore.time_words import duration_text
 from reservations.api import shapes
 from reservations.api.framework.endpoints import Call
-from reservations.models import Allocation, AuditRecord, Device, Host, Order, Reservation
+from reservations.models import Allocation, AuditRecord, Device, Host, Order, Reservation, State
 from reservations.presenting import sentences
 from reservations.services.booking import reserving
 from reservations.services.core import privacy
 from reservations.services.placement import queue
-from reservations.services.placement.slots import Slot
 
 
 def reservations(call: Call, rows: Sequence[Reservation]) -> list[shapes.Reservation]:
     """The rows should come with their user and project."""
-    devices = defaultdict(list)
-    held = Allocation.objects.filter(reservation__in=rows).select_related("device__host")
-    for allocation in sorted(held, key=lambda each: (each.device.host.name, each.device.number)):
-        devices[allocation.reservation_id].append(allocation.device)
+    devices = Allocation.objects.filter(reservation__in=rows).devices_by_reservation()
     return [_reservation(call, row, devices[row.pk]) for row in rows]
 
 
@@ -30,7 +26,7 @@ def reservation(call: Call, row: Reservation, *, placed: bool = False) -> shapes
     answer = reservations(call, [row])[0]
     if placed:
         answer["remarks"] = list(row.remarks)
-    if row.state == Reservation.State.WAITING:
+    if row.state == State.WAITING:
         answer["ahead"] = [
             {
                 "id": other.pk,
@@ -40,14 +36,14 @@ def reservation(call: Call, row: Reservation, *, placed: bool = False) -> shapes
             }
             for other in queue.ahead_of(row)
         ]
-        if placed and row.origin != "reserve" and (sooner := reserving.sooner_elsewhere(row, now=call.now)):
+        if (
+            placed
+            and row.origin != Origin.RESERVE
+            and (sooner := reserving.sooner_elsewhere(row, now=call.now))
+        ):
             there = Host.objects.get(name=sooner.hosts[0])
-            answer["sooner"] = {**slot(call, sooner), "address": there.address or there.name}
+            answer["sooner"] = {**sooner.as_json(call.clock), "address": there.address or there.name}
     return answer
-
-
-def slot(call: Call, found: Slot) -> shapes.Slot:
-    return {**span(call, found.start, found.end), "hosts": list(found.hosts), "devices": list(found.devices)}
 
 
 def span(call: Call, start: datetime | None, end: datetime | None) -> shapes.Span:
@@ -72,7 +68,7 @@ def host_brief(host: Host) -> shapes.HostBrief:
 
 
 def is_granted(device: Device, row: Reservation) -> bool:
-    return row.state == Reservation.State.ACTIVE and device.granted == str(row.uuid)
+    return row.state == State.ACTIVE and row.is_granted(device)
 
 
 def process(call: Call, stored: Mapping[str, Any]) -> shapes.Process:
@@ -122,8 +118,8 @@ def audit_record(call: Call, row: AuditRecord) -> shapes.AuditRecord:
 
 def _reservation(call: Call, row: Reservation, devices: list[Device]) -> shapes.Reservation:
     hosts = list(dict.fromkeys(device.host for device in devices))
-    active = row.state == Reservation.State.ACTIVE
-    what = sentences.devices_text(row, devices)
+    active = row.state == State.ACTIVE
+    what = sentences.holding(row, devices)
     return {
         "id": row.pk,
         "uuid": str(row.uuid),
@@ -142,24 +138,22 @@ def _reservation(call: Call, row: Reservation, devices: list[Device]) -> shapes.
         "renew": row.renew,
         "signal": f"{row.signal}@{row.signal_seconds}" if row.signal else "",
         "created": call.iso(row.created),
-        "duration_seconds": (row.end - row.start if row.start and row.end else row.duration).total_seconds(),
+        "duration_seconds": row.length.total_seconds(),
         "mine": row.user_id == call.user.pk,
         "granted": active and all(is_granted(device, row) for device in devices),
         "confirmed": all(host.online for host in hosts),
-        "summary": sentences.summary(row, what, call.zone, call.now),
+        "summary": sentences.summary(row, what, call.clock),
         "devices_text": what,
         "remaining_text": duration_text(row.end - call.now) if active and row.end else "",
         "ahead": [],
         "remarks": [],
+        "cautions": sentences.cautions(row, devices),
         "sooner": None,
     }
 
 
 def _held_device(device: Device, row: Reservation) -> shapes.HeldDevice:
-    granted = is_granted(device, row)
-    waiting_for = ""
-    if row.state == Reservation.State.ACTIVE and not granted:
-        waiting_for = device.waiting_for if device.host.online else f"{device.host} to come back online"
+    waiting_code, waiting_for = sentences.waiting_for(row, device)
     return {
         "name": device.name,
         "host": device.host.name,
@@ -168,6 +162,7 @@ def _held_device(device: Device, row: Reservation) -> shapes.HeldDevice:
         "label": device.label,
         "kind": device.kind,
         "model": device.model,
-        "granted": granted,
+        "granted": is_granted(device, row),
         "waiting_for": waiting_for,
+        "waiting_code": waiting_code,
     }

@@ -2,7 +2,8 @@
 
 from typing import TypedDict
 
-from reservations.services.fleet.device_status import State
+from reservations.scheduling.devices import DeviceStatus
+from reservations.services.placement.slots import SlotJson
 from reservations.services.usage.summaries import Summary
 
 
@@ -30,6 +31,7 @@ class HeldDevice(TypedDict):
     model: str
     granted: bool
     waiting_for: str
+    waiting_code: str
 
 
 class HostBrief(TypedDict):
@@ -49,9 +51,8 @@ class Ahead(TypedDict):
     end_text: str
 
 
-class Slot(Span):
-    hosts: list[str]
-    devices: list[str]
+class Slot(SlotJson):
+    pass
 
 
 class Sooner(Slot):
@@ -84,6 +85,7 @@ class Reservation(Span):
     remaining_text: str
     ahead: list[Ahead]
     remarks: list[str]
+    cautions: list[str]
     sooner: Sooner | None
 
 
@@ -156,7 +158,7 @@ class Device(TypedDict):
     memory_mb: int | None
     simulated: bool
     online: bool
-    state: State
+    state: DeviceStatus
     reason: str
     holder: Holder | None
     next_free: str | None
@@ -176,6 +178,7 @@ class Host(HostBrief):
     last_seen: str | None
     last_seen_text: str
     agent_version: str
+    too_old: str
     driver_version: str
 
 

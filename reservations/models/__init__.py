@@ -2,18 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from reservations.models.bookings import Allocation, Maintenance, Reservation, Series, Session
 from reservations.models.hosts import Device, Host, Slice
 from reservations.models.incidents import HostEvent, Incident, Order
 from reservations.models.lab import AuditRecord, Heartbeat, PolicySetting
-from reservations.models.messages import Mail, Notice
+from reservations.models.messages import Mail, Notice, NoticeKind
 from reservations.models.people import ApiToken, Link, Project, User
+from reservations.models.reservations import (
+    OPEN_STATES,
+    Allocation,
+    Maintenance,
+    Reservation,
+    Series,
+    Session,
+    State,
+)
 from reservations.models.usage import Sample
 
 if TYPE_CHECKING:  # django-stubs crashes mypy on a ManyToManyField unless mypy finds this module early.
     import django.db.models.fields.related_descriptors  # noqa: F401
 
 __all__ = [
+    "OPEN_STATES",
     "Allocation",
     "ApiToken",
     "AuditRecord",
@@ -26,6 +35,7 @@ __all__ = [
     "Mail",
     "Maintenance",
     "Notice",
+    "NoticeKind",
     "Order",
     "PolicySetting",
     "Project",
@@ -34,5 +44,6 @@ __all__ = [
     "Series",
     "Session",
     "Slice",
+    "State",
     "User",
 ]

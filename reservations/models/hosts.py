@@ -1,6 +1,34 @@
 import secrets
+from collections.abc import Iterable
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
 
+from django.conf import settings
 from django.db import models
+
+from labcore import features
+from labcore.refusals import Busy
+from labcore.words import listing
+from reservations.models.naming import find_named
+from reservations.scheduling.devices import DeviceStatus, Outage, Use
+
+# Each of a device's columns that keeps it from being booked while it is set. The first of them counts.
+OUTAGE_COLUMNS = {
+    "host__retired": DeviceStatus.RETIRED,
+    "retired": DeviceStatus.RETIRED,
+    "fault": DeviceStatus.FAILED,
+    "quarantine": DeviceStatus.QUARANTINED,
+    "unmanaged": DeviceStatus.UNMANAGED,
+}
+
+
+def outage_in(values: Iterable[bool | str]) -> Outage | None:
+    """From a device's OUTAGE_COLUMNS."""
+    for status, value in zip(OUTAGE_COLUMNS.values(), values, strict=True):
+        if value:
+            return Outage(status, value if isinstance(value, str) else "")
+    return None
 
 
 def new_epoch() -> str:
@@ -14,6 +42,10 @@ class Slice(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @classmethod
+    def named(cls, name: str) -> "Slice":
+        return find_named(cls.objects.all(), name)
 
 
 class Host(models.Model):
@@ -32,6 +64,7 @@ class Host(models.Model):
     agent_epoch = models.CharField(max_length=32, blank=True)
     agent_revision = models.BigIntegerField(default=0)
     agent_version = models.TextField(blank=True)
+    protocol = models.PositiveIntegerField(default=1, db_default=1)
     address = models.TextField(blank=True)
     boot_id = models.TextField(blank=True)
     mode = models.CharField(max_length=16, blank=True)
@@ -45,6 +78,53 @@ class Host(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @classmethod
+    def named(cls, name: str) -> "Host":
+        return find_named(cls.objects.all(), name)
+
+    def devices_named(self, labels: Iterable[str]) -> list["Device"]:
+        devices = self.devices.all()
+        known = {device.label: device for device in devices}
+        return [
+            known.get(label) or find_named(devices, label, column="label", owner=self.name)
+            for label in labels
+        ]
+
+    def heard_lately(self, now: datetime) -> bool:
+        """Whether its last report still says anything of the present. `online` lags after an outage."""
+        return (
+            self.last_seen is not None and (now - self.last_seen).total_seconds() <= settings.OFFLINE_SECONDS
+        )
+
+    @property
+    def too_old(self) -> str:
+        """A sentence on what its agent lacks, if anything."""
+        lacking = features.missing(self.protocol) if self.last_seen else []
+        return self._too_old(lacking) if lacking else ""
+
+    def require(self, feature: features.Feature) -> None:
+        """Call before sending it anything that an older agent would not understand."""
+        if feature in features.missing(self.protocol):
+            raise Busy(self._too_old([feature]), code="agent_too_old")
+
+    def _too_old(self, lacking: list[features.Feature]) -> str:
+        things = listing((feature.words for feature in lacking), "or to")
+        return f"The agent on {self.name} is too old to {things}. An admin can upgrade labctl there."
+
+
+class DeviceQuerySet(models.QuerySet["Device"]):
+    def in_service(self) -> "DeviceQuerySet":
+        return self.filter(retired=False, host__retired=False)
+
+    def with_outage(self) -> "DeviceQuerySet":
+        sound = {
+            name: False if status == DeviceStatus.RETIRED else "" for name, status in OUTAGE_COLUMNS.items()
+        }
+        return self.exclude(**sound)
+
+    def in_order(self) -> "DeviceQuerySet":
+        return self.order_by("host__name", "kind", "number")
 
 
 class Device(models.Model):
@@ -60,16 +140,20 @@ class Device(models.Model):
     retired = models.BooleanField(default=False)
 
     # As last reported.
-    fault = models.TextField(blank=True)  # Also set when the device is missing.
+    missing = models.BooleanField(default=False, db_default=False)  # It then has a fault too.
+    fault = models.TextField(blank=True)
     quarantine = models.TextField(blank=True)
     unmanaged = models.TextField(blank=True)
     granted = models.CharField(max_length=36, blank=True)  # A reservation's UUID.
     waiting_for = models.TextField(blank=True)
+    waiting_code = models.TextField(blank=True, default="", db_default="")  # A labcore.waiting.Waiting.
     processes = models.JSONField(null=True, blank=True)  # protocol.ProcessInfo; null is unknown.
     unbooked_users = models.JSONField(default=list, blank=True)
     busy_percent = models.FloatField(null=True, blank=True)
     memory_used_mb = models.BigIntegerField(null=True, blank=True)
     compute_mode = models.TextField(blank=True)
+
+    objects = DeviceQuerySet.as_manager()
 
     class Meta:
         constraints = [
@@ -87,3 +171,23 @@ class Device(models.Model):
     @property
     def uuid(self) -> str:
         return self.key if self.kind == "gpu" else f"{self.host.name}/{self.key}"
+
+    @property
+    def outage(self) -> Outage | None:
+        """Why nobody can book it. An offline host is not that: it takes bookings for later."""
+        return outage_in(attrgetter(column.replace("__", "."))(self) for column in OUTAGE_COLUMNS)
+
+    @property
+    def work(self) -> list[dict[str, Any]]:
+        """Its processes at the last report, without residents."""
+        return [process for process in self.processes or () if not process.get("resident")]
+
+    @property
+    def reported_use(self) -> Use:
+        return Use.of(None if self.processes is None else bool(self.work), self.busy_percent)
+
+    def use(self, now: datetime) -> Use:
+        """Work that a silent host last reported may be going on, and its idleness may be over."""
+        if self.host.heard_lately(now):
+            return self.reported_use
+        return Use.BUSY if self.work else Use.UNKNOWN

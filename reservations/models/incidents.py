@@ -1,9 +1,19 @@
 import uuid
 from datetime import timedelta
+from enum import StrEnum
 
 from django.db import models
 
+from labcore.codes import OrderState
 from reservations.models.hosts import Host
+
+
+class Told(StrEnum):
+    """What the last alert said of an incident."""
+
+    NOTHING = ""
+    OPEN = "open"
+    CLOSED = "closed"
 
 
 class Incident(models.Model):
@@ -20,7 +30,7 @@ class Incident(models.Model):
     closed = models.DateTimeField(null=True, blank=True)
     returns = models.PositiveIntegerField(default=0)  # How often the cause came back soon after it had gone.
     longest_absence = models.DurationField(default=timedelta)  # Before one of those returns.
-    told = models.CharField(max_length=8, blank=True)  # What the last alert said: open or closed.
+    told = models.CharField(max_length=8, blank=True)
     told_at = models.DateTimeField(null=True, blank=True)
     alert_due = models.DateTimeField(null=True, blank=True, db_index=True)
 
@@ -41,7 +51,7 @@ class Order(models.Model):
     reason = models.TextField(blank=True)
     issued = models.DateTimeField()
     expires = models.DateTimeField()
-    state = models.CharField(max_length=16, default="pending")  # Then done, failed or expired.
+    state = models.CharField(max_length=16, default=OrderState.PENDING.value)
     steps = models.JSONField(default=list, blank=True)
 
 

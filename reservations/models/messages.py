@@ -1,3 +1,5 @@
+from enum import StrEnum
+
 from django.db import models
 
 from reservations.models.hosts import Host
@@ -21,6 +23,18 @@ class Mail(models.Model):
         indexes = [models.Index(fields=["next_try"], condition=models.Q(sent=None), name="mail_unsent")]
 
 
+class NoticeKind(StrEnum):
+    STARTED = "started"
+    ENDING = "ending"
+    ENDED = "ended"
+    CHANGED = "changed"
+    IDLE = "idle"
+    IDLE_RELEASE = "idle_release"  # The idle question, where no answer can end work.
+    INCIDENT = "incident"
+    RECLAIMED = "reclaimed"
+    UNBOOKED = "unbooked"
+
+
 class Notice(models.Model):
     """A line for a person's next prompt or command."""
 
@@ -29,6 +43,7 @@ class Notice(models.Model):
     incident = models.ForeignKey("Incident", models.CASCADE, null=True, blank=True, related_name="+")
     hosts = models.ManyToManyField(Host, related_name="notices", blank=True)  # Whose prompts show it.
     kind = models.CharField(max_length=32)
+    cause = models.TextField(blank=True, default="", db_default="")  # Shared by notices of one matter.
     text = models.TextField()
     urgent = models.BooleanField(default=False)
     created = models.DateTimeField()

@@ -1,6 +1,8 @@
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 
+from reservations.models.naming import find_named
+
 
 class User(AbstractUser):
     """A person. `is_staff` marks an admin, and `is_active` is false once they are disabled."""
@@ -14,6 +16,11 @@ class User(AbstractUser):
     limits = models.JSONField(default=dict, blank=True)  # This person's exceptions to the policy's limits.
     oidc_identity = models.CharField(max_length=512, null=True, blank=True, unique=True)  # "ISSUER SUBJECT"
     feed_version = models.PositiveIntegerField(default=0)  # Raising it changes the calendar feed's address.
+
+    @classmethod
+    def named(cls, name: str) -> "User":
+        hint = "An account is made when its owner first runs labctl."
+        return find_named(cls.objects.all(), name, column="username", hint=hint)
 
     @property
     def mail_address(self) -> str:
@@ -56,3 +63,7 @@ class Project(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @classmethod
+    def named(cls, name: str) -> "Project":
+        return find_named(cls.objects.all(), name)

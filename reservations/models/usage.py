@@ -1,7 +1,7 @@
 from django.db import models
 
-from reservations.models.bookings import Reservation
 from reservations.models.hosts import Device
+from reservations.models.reservations import Reservation
 
 
 class Sample(models.Model):

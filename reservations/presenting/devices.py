@@ -9,8 +9,7 @@ from reservations.models import Device
 
 
 def devices_in_service() -> QuerySet[Device]:
-    devices = Device.objects.filter(retired=False, host__retired=False).select_related("host")
-    return devices.order_by("host__name", "kind", "number")
+    return Device.objects.in_service().in_order().select_related("host")
 
 
 @functools.cache

@@ -1,47 +1,61 @@
 """A reservation in words, so that a client need not work with times."""
 
 from collections.abc import Sequence
-from datetime import datetime, tzinfo
-from itertools import groupby
 
-from labcore.words import duration_text, listing, plural, time_text
-from reservations.models import Device, Reservation
-
-ENDINGS = {
-    "expired": "It expired",
-    "released": "It was released",
-    "cancelled": "It was cancelled",
-    "finished": "Its command finished",
-    "crashed": "Its command crashed",
-    "idle": "It was released as idle",
-    "no_show": "It was released as never used",
-    "reclaimed": "An admin reclaimed it",
-    "unavailable": "It ended for lack of a device",
-}
+from labcore.codes import ENDINGS
+from labcore.time_words import duration_text
+from labcore.waiting import Waiting, WaitingFor
+from labcore.words import devices_text
+from reservations.models import Device, Reservation, State
+from reservations.scheduling.clock import Clock
 
 
-def devices_text(reservation: Reservation, devices: Sequence[Device]) -> str:
-    """Such as "2 GPUs on atlas (gpu2, gpu3)". `devices` are in order of host."""
+def holding(reservation: Reservation, devices: Sequence[Device]) -> str:
+    """Such as "2 GPUs on atlas (gpu2, gpu3)", or the request while it has no devices."""
     if not devices:
         return reservation.request
-    places = [
-        f"{host.name} ({', '.join(device.label for device in its)})"
-        for host, its in groupby(devices, lambda device: device.host)
-    ]
-    return f"{plural(len(devices), 'GPU' if devices[0].kind == 'gpu' else 'TPU chip')} on {listing(places)}"
+    return devices_text((device.name for device in devices), counted=devices[0].kind)
 
 
-def summary(reservation: Reservation, what: str, zone: tzinfo, now: datetime) -> str:
+def summary(reservation: Reservation, what: str, clock: Clock) -> str:
     head = f"{reservation}: {what}"
-    if reservation.state == Reservation.State.ENDED:
-        when = f" at {time_text(reservation.end, zone, now)}" if reservation.end else ""
-        return f"{head}. {ENDINGS.get(reservation.end_reason, 'It ended')}{when}."
+    if reservation.state == State.ENDED:
+        return f"{head}. It {ENDINGS[reservation.end_reason]} at {clock.text(reservation.window.end)}."
     if reservation.start is None or reservation.end is None:
         return f"{head} for {duration_text(reservation.duration)}, waiting behind earlier waits for a slot."
-    start, end = time_text(reservation.start, zone, now), time_text(reservation.end, zone, now)
-    length = duration_text(reservation.end - reservation.start)
-    if reservation.state == Reservation.State.WAITING:
+    start, end = clock.text(reservation.start), clock.text(reservation.end)
+    length = duration_text(reservation.length)
+    if reservation.state == State.WAITING:
         return f"{head} for {length}, waiting. It starts by {start} at the latest."
-    if reservation.state == Reservation.State.SCHEDULED:
+    if reservation.state == State.SCHEDULED:
         return f"{head} from {start} until {end} ({length})."
-    return f"{head} until {end}, {duration_text(reservation.end - now)} from now."
+    return f"{head} until {end}, {duration_text(reservation.end - clock.now)} from now."
+
+
+def cautions(reservation: Reservation, devices: Sequence[Device]) -> list[str]:
+    """Where it does not hold as its holder would assume."""
+    if reservation.state == State.ENDED:
+        return []
+    found = []
+    if not reservation.user.unix_name:
+        found.append(f"{reservation.user} has no Unix name, so no host lets them in. Ask an admin.")
+    for host in dict.fromkeys(device.host for device in devices):
+        if not host.online:
+            found.append(
+                f"{host} is offline. The reservation stands, but it is unconfirmed until {host} reports."
+            )
+        elif host.enforcement != "enforced":
+            how = "is not enforced" if host.enforcement == "off" else "is only advisory"
+            found.append(
+                f"On {host} the booking {how}: others can open the devices. {host.enforcement_reason}"
+            )
+    return found
+
+
+def waiting_for(reservation: Reservation, device: Device) -> tuple[str, str]:
+    """The code and the phrase for why a device that is due is not open, as far as that is known."""
+    if reservation.state != State.ACTIVE or reservation.is_granted(device):
+        return "", ""
+    if not device.host.online:
+        return Waiting.HOST, str(WaitingFor(Waiting.HOST, device.host.name))
+    return device.waiting_code, device.waiting_for

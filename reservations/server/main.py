@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from importlib import metadata
+
+from labcore.versions import RELEASE
 
 USAGE = """\
 usage: labctl-server COMMAND [--help]
@@ -33,7 +34,7 @@ def main() -> None:
         print(USAGE)
         sys.exit(0 if words else 2)
     if words[0] == "--version":
-        print(metadata.version("labctl-reservations"))
+        print(RELEASE)
         return
     module = importlib.import_module(f"reservations.server.{OWN_COMMANDS.get(words[0], 'manage')}")
     try:

@@ -7,7 +7,7 @@ import time
 from django.core.management import execute_from_command_line, get_commands
 from django.db import OperationalError, connection
 
-from labcore.refusals import Refusal
+from labcore.refusals import Refusal, exit_status
 from reservations.server import startup
 
 RETRY_SECONDS = 2
@@ -48,6 +48,6 @@ def main(name: str, words: list[str]) -> None:
             execute_from_command_line(argv)
     except Refusal as refusal:
         print(refusal.message, file=sys.stderr)
-        sys.exit(refusal.exit_status)
+        sys.exit(exit_status(refusal.status))
     except OperationalError as error:
         sys.exit(startup.database_trouble(error))

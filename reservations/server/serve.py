@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import os
 import resource
 import signal
 import socket
@@ -55,7 +54,7 @@ def announce() -> None:
     from reservations.models import User
 
     print(f"labctl is at {settings.PUBLIC_URL}, with its data in {settings.DATA_DIR}.")
-    if not settings.EMAIL_URL:
+    if not settings.HAS_MAIL_SERVER:
         print(f"LABCTL_EMAIL_URL is not set, so mail goes to files in {settings.EMAIL_FILE_PATH}.")
     if not User.objects.filter(is_staff=True).exists():
         print("The lab has no admin yet. Add one with: labctl-server add-user NAME --admin")
@@ -120,7 +119,7 @@ def main(command: str, words: list[str]) -> None:
         except OperationalError as error:
             sys.exit(startup.database_trouble(error))
         if not settings.REDIS_URL:
-            os.environ["LABCTL_EMBEDDED"] = "1"
+            settings.EMBEDDED_WORKER = True
         elif command == "up":
             check_redis()
             for part in ("worker", "beat"):

@@ -147,12 +147,12 @@ def start_service(machine: Machine, url: str) -> None:
 
 
 def make_admin(account: pwd.struct_passwd, url: str) -> None:
-    from reservations.services.accounts import users
+    from reservations.services.accounts import api_tokens, users
     from reservations.services.core.actors import CONSOLE
 
     now = timezone.now()
     user = users.add_user(account.pw_name, admin=True, actor=CONSOLE, now=now)
-    token = users.issue_token(user, "setup", actor=CONSOLE, now=now)
+    token = api_tokens.issue(user, "setup", actor=CONSOLE, now=now)[1]
     ca = tls.ca_pem() if url.startswith("https:") else None
     with startup.as_caller(), tempfile.NamedTemporaryFile() as ca_file:
         ca_file.write(ca or b"")

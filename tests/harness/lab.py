@@ -95,14 +95,14 @@ class Lab:
     def add_user(self, name, admin=False, password=None):
         """The Api of that account, which is made if it is new."""
         token = self.eval(f"""
-            from reservations.services.accounts import users
+            from reservations.services.accounts import api_tokens, users
             user = User.objects.filter(username={name!r}).first() or users.add_user(
                 {name!r}, admin={admin}, email="{name}@{MAIL_DOMAIN}", actor=CONSOLE, now=now
             )
             if {password!r}:
                 user.set_password({password!r})
                 user.save()
-            users.issue_token(user, "test", actor=CONSOLE, now=now)
+            api_tokens.issue(user, "test", actor=CONSOLE, now=now)[1]
         """)
         return Api(self.url, token)
 

@@ -3,8 +3,11 @@
 from datetime import UTC, datetime
 
 from reservations.models import Device, Host, User
+from reservations.services.core import wake
 from reservations.services.core.actors import Actor
+from reservations.services.core.locking import placement_lock
 from reservations.services.core.secrets import digest
+from reservations.services.notify import notices
 
 NOW = datetime(2027, 3, 1, 9, tzinfo=UTC)  # A Monday.
 A100 = "NVIDIA A100-SXM4-80GB"
@@ -50,3 +53,13 @@ def make_host(name, count=4, kind="gpu", model=None, now=NOW, **fields):
 def device(name):
     host, label = name.split("/")
     return Device.objects.select_related("host").get(host__name=host, label=label)
+
+
+def tell(*args, **options):
+    with placement_lock():
+        return notices.tell(*args, **options)
+
+
+def change_schedule(host):
+    with placement_lock():
+        wake.hosts_changed([host.pk])

@@ -1,6 +1,7 @@
 """The main job, as real Unix users with real processes, on both engines."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -97,5 +98,24 @@ def test_back_to_back_reservations_give_no_warning_and_no_signal(each_lab, host,
     wait_for(lambda: each_lab.admin.get(f"reservations/{second['id']}/")["granted"], "the second's grant")
     settled = f"Allocation.objects.get(reservation={first['id']}).settled"
     wait_for(lambda: each_lab.eval(settled), "the host to be done with the first")
+    assert job.poll() is None
+    assert each_lab.eval(f"[each.text for each in Notice.objects.filter(reservation={first['id']})]") == []
+
+
+def test_work_from_a_shell_runs_on_into_its_users_next_reservation(each_lab, host, alice):
+    shell = host.spawn(alice, "shell", f"{host.name}/gpu1", "--hours", "2", "--json", stdin=subprocess.PIPE)
+    next(line for line in shell.stderr if "Type `exit`" in line)
+    [first] = each_lab.admin.results("reservations/", host=host.name, state="open")
+    second = host.json(
+        alice, "reserve", "gpu:1", "--hours", "2", "--host", host.name, "--start", first["end"]
+    )
+    assert nodes_of(second) == nodes_of(first)
+    job = alice.hold(*nodes_of(first))
+
+    end_soon(each_lab, first["id"], second["id"])
+
+    wait_for(
+        lambda: each_lab.eval(f"Allocation.objects.get(reservation={first['id']}).settled"), "the first's end"
+    )
     assert job.poll() is None
     assert each_lab.eval(f"[each.text for each in Notice.objects.filter(reservation={first['id']})]") == []

@@ -21,6 +21,7 @@ from hostagent.drivers.nvidia.supervisor import (
     error_text,
 )
 from hostagent.linux.accounts import Account
+from labcore.codes import IncidentKind
 from labcore.protocol import DeviceInfo, Problem
 from labcore.text import plain
 
@@ -190,7 +191,7 @@ class NvidiaDriver(Driver):
 
     def problems(self, now: float) -> Sequence[Problem]:
         def problem(cause: str, summary: str, done: str, todo: str, out: Sequence[str] = ()) -> Problem:
-            kind = "failed_device" if out else "agent_trouble"
+            kind = IncidentKind.FAILED_DEVICE if out else IncidentKind.AGENT_TROUBLE
             return Problem(f"nvidia:{cause}", kind, summary, now, tuple(out), done=done, todo=todo)
 
         if trouble := self.nvml.trouble() or self._undescribed.get(None):

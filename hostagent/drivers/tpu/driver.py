@@ -1,6 +1,5 @@
 """The TPU driver. A simulated TPU host runs it too, over a made-up sysfs tree."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from hostagent.drivers.simulated import made_up_figures
 from hostagent.drivers.tpu.keeper import Keeper
 from hostagent.drivers.tpu.metrics import Metrics
 from hostagent.linux.accounts import Account
+from labcore.device_models import tpu_generation
 from labcore.protocol import DeviceInfo
+from labcore.requests import Request
 from labcore.tpu import sysfs as tpu_sysfs
 
 MOST_SIMULATED_CHIPS = 16
-COUNTED_IN_CORES = ("v2", "v3", "v4", "v5p", "7x")  # A v4-8 has eight cores on four chips.
 
 
 class TpuDriver(Driver):
@@ -79,15 +79,14 @@ def find(root: Path, simulated: bool) -> Driver | None:
     return TpuDriver(root, simulated) if tpu_sysfs.discover(root) else None
 
 
-def simulate(root: Path, request: str) -> None:
+def simulate(root: Path, request: Request) -> None:
     """Make the chips of `tpu`, `tpu:4`, `tpu:v6e`, `tpu:v6e:8` or `tpu:v4-8`."""
-    models = "|".join(tpu_sysfs.GENERATIONS)
-    match = re.fullmatch(rf"tpu(?::({models}))?(?:([:-])([0-9]{{1,3}}))?", request.strip().lower())
-    if not match:
-        raise ValueError(f"{request!r} is no TPU host. Write tpu:4 or tpu:v4-8; the models are {models}.")
-    model, chips = match[1] or "v4", int(match[3] or 4)
-    if match[2] == "-" and model in COUNTED_IN_CORES:
-        chips = 0 if chips % 2 else chips // 2
-    if not 0 < chips <= MOST_SIMULATED_CHIPS:
-        raise ValueError(f"{request!r} does not come to 1 to {MOST_SIMULATED_CHIPS} whole chips. Try tpu:4.")
+    model = tpu_generation(request.model.partition("-")[0]) or "v4"
+    if model not in tpu_sysfs.GENERATIONS:
+        models = ", ".join(tpu_sysfs.GENERATIONS)
+        raise ValueError(f"{request} is no TPU host. Write tpu:4 or tpu:v4-8; the models are {models}.")
+    sizes = (4, *range(1, MOST_SIMULATED_CHIPS + 1))
+    chips = next((size for size in sizes if request.fits_tpus(model, size, "", counted=size)), None)
+    if chips is None:
+        raise ValueError(f"{request} does not come to 1 to {MOST_SIMULATED_CHIPS} whole chips. Try tpu:4.")
     tpu_sysfs.make_machine(root, chips, model)

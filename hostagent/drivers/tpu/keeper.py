@@ -12,6 +12,7 @@ from hostagent.drivers.base import LockFindings, LockSituation
 from hostagent.drivers.tpu import orphans
 from hostagent.drivers.tpu.lockfile import Lockfile, LockfileError, Repair
 from hostagent.drivers.tpu.logs import LogFolder
+from labcore.codes import IncidentKind
 from labcore.protocol import Problem
 from labcore.tpu import locks
 
@@ -39,7 +40,7 @@ class Keeper:
         inheritors = {process.pid for process in unlocked if self.lockfile.is_open_in(process.pid)}
         living = orphans.find(situation, orphans.LockFacts(self._owners, self._hidden, inheritors))
         problems = self._lasting([*findings.problems, *living], situation.now)
-        if any(problem.kind == "lock_deleted" for problem in problems):
+        if any(problem.kind == IncidentKind.LOCK_DELETED for problem in problems):
             self._unreported = None
         self.last = situation
         return dataclasses.replace(findings, problems=problems)
@@ -61,7 +62,9 @@ class Keeper:
         except OSError as error:
             summary = f"{self.logs.path} could not be repaired ({error.strerror}), so TPU jobs cannot log."
             todo = "Check that its file system is writable and has room."
-            troubles.append(Problem("tpu_logs", "agent_trouble", summary, situation.now, todo=todo))
+            troubles.append(
+                Problem("tpu_logs", IncidentKind.AGENT_TROUBLE, summary, situation.now, todo=todo)
+            )
         try:
             repair = self.lockfile.hand_to(holder.uid if holder else None, everyone=situation.open_to_all)
         except LockfileError as error:

@@ -4,29 +4,34 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from hostagent.drivers.base import LockSituation
+from labcore.codes import IncidentKind
 from labcore.protocol import Problem, ProcessInfo
 
 # How long a state may last as part of a healthy start or exit. With a look every second, the longest still
 # has the incident open within 10 seconds.
-PATIENCE_SECONDS = {
-    "lock_leftover": 2,
-    "lock_deleted": 3,
-    "lock_forked": 2,
-    "lock_overdue": 5,
-    "lock_idle": 5,
+PATIENCE_SECONDS: dict[str, int] = {
+    IncidentKind.LOCK_LEFTOVER: 2,
+    IncidentKind.LOCK_DELETED: 3,
+    IncidentKind.LOCK_FORKED: 2,
+    IncidentKind.LOCK_OVERDUE: 5,
+    IncidentKind.LOCK_IDLE: 5,
 }
 
 _WHAT_IS_WRONG = {
-    "lock_deleted": "holds the TPU lock on a deleted lockfile, where other jobs cannot see it",
-    "lock_forked": "is a forked child that keeps the chips open after the lock's owner died",
-    "lock_overdue": "still holds the TPU lock after its reservation ended",
-    "lock_idle": "holds the TPU lock with no chip open: a failed start, or a parent blocking its subprocess",
+    IncidentKind.LOCK_DELETED: "holds the TPU lock on a deleted lockfile, where other jobs cannot see it",
+    IncidentKind.LOCK_FORKED: "is a forked child that keeps the chips open after the lock's owner died",
+    IncidentKind.LOCK_OVERDUE: "still holds the TPU lock after its reservation ended",
+    IncidentKind.LOCK_IDLE: (
+        "holds the TPU lock with no chip open: a failed start, or a parent blocking its subprocess"
+    ),
 }
 _ADVICE = {
-    "lock_deleted": "Do not delete the lockfile again: the lock ends with its process.",
-    "lock_forked": "Start workers with spawn instead of fork, so that they do not inherit the chips.",
-    "lock_overdue": "Do not delete the lockfile: the lock ends with its process.",
-    "lock_idle": "A parent that only launches jobs should run with JAX_PLATFORMS=cpu.",
+    IncidentKind.LOCK_DELETED: "Do not delete the lockfile again: the lock ends with its process.",
+    IncidentKind.LOCK_FORKED: (
+        "Start workers with spawn instead of fork, so that they do not inherit the chips."
+    ),
+    IncidentKind.LOCK_OVERDUE: "Do not delete the lockfile: the lock ends with its process.",
+    IncidentKind.LOCK_IDLE: "A parent that only launches jobs should run with JAX_PLATFORMS=cpu.",
 }
 
 
@@ -39,7 +44,7 @@ class LockFacts:
 
 def find(situation: LockSituation, facts: LockFacts) -> Iterator[Problem]:
     """The orphans that are live processes: one problem for each kind and user."""
-    groups: dict[tuple[str, str], list[ProcessInfo]] = {}
+    groups: dict[tuple[IncidentKind, str], list[ProcessInfo]] = {}
     for process in {each.pid: each for each in (*situation.on_chips, *situation.on_lock)}.values():
         if kind := _kind(process, situation, facts):
             groups.setdefault((kind, process.user), []).append(process)
@@ -62,7 +67,7 @@ def leftover(situation: LockSituation, summary: str, *, user: str = "", done: st
     """The orphan that is only a file."""
     return Problem(
         cause=f"lock_leftover:{user}",
-        kind="lock_leftover",
+        kind=IncidentKind.LOCK_LEFTOVER,
         summary=summary,
         since=situation.now,
         devices=situation.devices,
@@ -72,16 +77,16 @@ def leftover(situation: LockSituation, summary: str, *, user: str = "", done: st
     )
 
 
-def _kind(process: ProcessInfo, situation: LockSituation, facts: LockFacts) -> str | None:
+def _kind(process: ProcessInfo, situation: LockSituation, facts: LockFacts) -> IncidentKind | None:
     if process.pid in facts.hidden:
-        return "lock_deleted"
+        return IncidentKind.LOCK_DELETED
     if process.pid in facts.inheritors:
-        return "lock_forked"
+        return IncidentKind.LOCK_FORKED
     if process.pid not in facts.owners:
         return None
     if process.pid in situation.overdue:
-        return "lock_overdue"
-    return None if situation.on_chips else "lock_idle"
+        return IncidentKind.LOCK_OVERDUE
+    return None if situation.on_chips else IncidentKind.LOCK_IDLE
 
 
 def _name(processes: list[ProcessInfo]) -> str:
@@ -92,11 +97,11 @@ def _name(processes: list[ProcessInfo]) -> str:
     return f"{name} ({', '.join(remarks)})" if remarks else name
 
 
-def _done(kind: str, enforce: bool, overdue: bool) -> str:
+def _done(kind: IncidentKind, enforce: bool, overdue: bool) -> str:
     if not enforce:
         return "Nothing: this host is in watch mode."
     ending = "Asked it to stop, and will kill it after the grace period." if overdue else "Left it running."
-    return f"Made a new lockfile. {ending}" if kind == "lock_deleted" else ending
+    return f"Made a new lockfile. {ending}" if kind == IncidentKind.LOCK_DELETED else ending
 
 
 def _how_to_end(processes: Iterable[ProcessInfo], being_ended: bool) -> str:

@@ -78,9 +78,11 @@ def _hosts(args: Namespace) -> int:
         for host in hosts
     ]
     headings = ["Host", "State", "Devices>", "Mode", "Enforcement", "Agent", "Last seen"]
-    return tables.result(
-        args.json, hosts, headings, rows, "No hosts yet. Add one: labctl admin host add NAME"
-    )
+    tables.result(args.json, hosts, headings, rows, "No hosts yet. Add one: labctl admin host add NAME")
+    for host in hosts:
+        if host.get("too_old") and not args.json:
+            output.warn(f"labctl: {host['too_old']}")
+    return 0
 
 
 def _add_host(args: Namespace) -> int:

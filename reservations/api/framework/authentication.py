@@ -9,6 +9,7 @@ from reservations.api.framework import rates
 from reservations.models import User
 from reservations.services.accounts import identity
 from reservations.services.core.actors import Actor
+from reservations.services.core.secrets import bearer_token
 
 
 class CallerAuthentication(SessionAuthentication):
@@ -22,12 +23,11 @@ class CallerAuthentication(SessionAuthentication):
         return user, actor
 
     def _by_token(self, request: Request) -> Actor:
-        scheme, _, token = request.META["HTTP_AUTHORIZATION"].partition(" ")
-        if scheme.lower() != "bearer":
+        if (token := bearer_token(request.META["HTTP_AUTHORIZATION"])) is None:
             raise identity.Unknown("Send the token as `Authorization: Bearer TOKEN`.")
         if (unix_name := request.headers.get(VOUCH_HEADER)) is not None:
-            return identity.from_vouch(identity.vouching_host(token.strip()), unix_name, now=timezone.now())
-        return identity.from_token(token.strip(), now=timezone.now())
+            return identity.from_vouch(identity.vouching_host(token), unix_name, now=timezone.now())
+        return identity.from_token(token, now=timezone.now())
 
     def _by_session(self, request: Request) -> Actor:
         actor = identity.from_session(request._request.user, request._request.session)

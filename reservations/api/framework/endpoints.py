@@ -3,10 +3,9 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import cache, cached_property
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
@@ -20,9 +19,10 @@ from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 from rest_framework.views import APIView
 
-from labcore import protocol, words
 from labcore.refusals import Invalid, Refusal, TooLarge
+from labcore.versions import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_HEADER
 from reservations.models import User
+from reservations.scheduling.clock import Clock
 from reservations.scheduling.parsing.zones import parse_tz_variable
 from reservations.services.accounts import identity
 from reservations.services.core.actors import Actor, require_admin, zone_of
@@ -51,7 +51,7 @@ class Call:
         return identity.person(self.actor)
 
     @property
-    def typed_zone(self) -> ZoneInfo:
+    def typed_zone(self) -> tzinfo:
         """The zone for times that the caller typed. A guess here would book the wrong hours."""
         try:
             return parse_tz_variable(self.request.headers.get(ZONE_HEADER, "")) or zone_of(self.user)
@@ -59,22 +59,22 @@ class Call:
             raise Invalid(f"Check TZ: {refusal.message}", code=refusal.code) from None
 
     @cached_property
-    def zone(self) -> ZoneInfo:
-        """The zone for answers. Each printed time names it, so an unreadable TZ can be passed over."""
+    def clock(self) -> Clock:
+        """For answers. Each printed time names its zone, so an unreadable TZ can be passed over."""
         try:
-            return self.typed_zone
+            return Clock(self.typed_zone, self.now)
         except Invalid:
-            return zone_of(self.user)
+            return Clock(zone_of(self.user), self.now)
 
-    def zone_for(self, data: Mapping[str, Any]) -> ZoneInfo:
-        """The zone in which to read a window. One that is only a length needs none."""
-        return self.typed_zone if data.get("start") or data.get("end") else self.zone
+    def clock_for(self, data: Mapping[str, Any]) -> Clock:
+        """For reading a window. One that is only a length needs no zone."""
+        return Clock(self.typed_zone, self.now) if data.get("start") or data.get("end") else self.clock
 
     def iso(self, when: datetime | None) -> str | None:
-        return words.iso_text(when, self.zone) if when else None
+        return self.clock.iso(when) if when else None
 
     def text(self, when: datetime | None) -> str:
-        return words.time_text(when, self.zone, self.now) if when else ""
+        return self.clock.text(when) if when else ""
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,11 @@ class Resource(APIView):
 
     @property
     def default_response_headers(self) -> dict[str, str]:
-        ours = {protocol.VERSION_HEADER: str(protocol.VERSION), "Cache-Control": "no-store"}
+        ours = {PROTOCOL_HEADER: str(PROTOCOL), "Cache-Control": "no-store"}
         return {**super().default_response_headers, **ours}
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        _check_version(request.headers.get(protocol.VERSION_HEADER))
+        _check_version(request.headers.get(PROTOCOL_HEADER))
         super().initial(request, *args, **kwargs)
 
     def serve(self, request: Request, **path: Any) -> HttpResponseBase:
@@ -171,9 +171,9 @@ def _check_version(sent: str | None) -> None:
     if sent is None:
         return
     if not (sent.isascii() and sent.isdigit() and len(sent) < 9):
-        raise Invalid(f"The header {protocol.VERSION_HEADER} must be a number.")
-    if int(sent) < protocol.OLDEST_VERSION:
+        raise Invalid(f"The header {PROTOCOL_HEADER} must be a number.")
+    if int(sent) < OLDEST_PROTOCOL:
         raise ClientTooOld(
             f"This labctl is too old for the server: it speaks protocol {sent}, and the server needs "
-            f"{protocol.OLDEST_VERSION} or later. Upgrade labctl on this machine."
+            f"{OLDEST_PROTOCOL} or later. Upgrade labctl on this machine."
         )

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
 
-from labcore.refusals import NoDatabase, Refusal
+from labcore.refusals import Refusal
+from reservations.services.core.locking import DATABASE_ERRORS, refusal_for
 
 logger = logging.getLogger(__name__)
 MOST_FIELD_ERRORS = 5
@@ -19,9 +19,9 @@ MOST_FIELD_ERRORS = 5
 
 def answer_for(error: Exception, context: dict[str, Any]) -> Response:
     """DRF's exception handler."""
-    if isinstance(error, OperationalError | InterfaceError):
+    if isinstance(error, DATABASE_ERRORS):
         logger.warning("The database did not answer: %s", error)
-        error = NoDatabase()
+        error = refusal_for(error)
     if isinstance(error, Refusal):
         return _error(error.status, error.code, error.message, error.details)
     if isinstance(error, exceptions.ValidationError):

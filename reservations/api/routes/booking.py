@@ -4,18 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from labcore.codes import Origin
 from labcore.protocol import VOUCH_HEADER
 from labcore.refusals import Forbidden, Invalid, NotFound
-from labcore.requests import parse_request
 from reservations.api import inputs, presenting, shapes
 from reservations.api.framework.endpoints import Call, endpoint
 from reservations.api.framework.paging import Page, whole
-from reservations.models import Host, Reservation, Series
-from reservations.scheduling.parsing.times import parse_last_moment, parse_window
-from reservations.services.accounts import users
-from reservations.services.booking import reserving, series, sessions
+from reservations.models import Reservation, Series
+from reservations.scheduling.parsing.times import parse_last_moment
+from reservations.services.booking import reserving, series, sessions, typed
 from reservations.services.booking.drafts import Booking
-from reservations.services.core.actors import require_admin
 
 AGENT_HEADER = "Labctl-From-Agent"
 DEFAULT_SLOTS = 5
@@ -40,7 +38,7 @@ def find_slots(call: Call) -> Page[shapes.Slot]:
     """List the earliest slots that fit a request."""
     limit = call.data.get("limit", DEFAULT_SLOTS)
     found = reserving.find_slots(_booking(call, call.data), limit=limit, actor=call.actor, now=call.now)
-    return whole(presenting.slot(call, slot) for slot in found)
+    return whole(slot.as_json(call.clock) for slot in found)
 
 
 @endpoint(inputs.Repeat, statuses=(201, 200))
@@ -97,7 +95,8 @@ def open_session(call: Call) -> shapes.Reservation:
         raise Forbidden("Only a host's agent can watch a command. Use `labctl run` on a managed host.")
     data = call.data
     facts = sessions.Facts(
-        **{name: data[name] for name in ("uuid", "kind", "pid", "start_ticks", "boot_id", "command")},
+        **{name: data[name] for name in ("uuid", "pid", "start_ticks", "boot_id", "command")},
+        kind=Origin(data["kind"]),
         devices=tuple(data.get("devices", ())),
     )
     if ("ask" in data) == ("reservation" in data):
@@ -114,24 +113,4 @@ def open_session(call: Call) -> shapes.Reservation:
 
 
 def _booking(call: Call, data: Mapping[str, Any]) -> Booking:
-    request = parse_request(data["request"])
-    start, duration = parse_window(**inputs.typed_window(data), zone=call.zone_for(data), now=call.now)
-    for_user = None
-    if data.get("user", "") not in ("", call.user.username):
-        require_admin(call.actor)
-        for_user = users.find(data["user"])
-    fixed_end = (start or call.now) + duration if duration and data.get("end") else None
-    return Booking(
-        request=request,
-        start=start,
-        duration=None if fixed_end else duration,
-        end=fixed_end,
-        for_user=for_user,
-        near_host=Host.objects.filter(name=data["near"]).first() if data.get("near") else None,
-        zone=call.zone,
-        **{
-            name: data[name]
-            for name in ("host", "hosts", "wait", "note", "renew", "signal", "project")
-            if name in data
-        },
-    )
+    return typed.read_booking(data, call.actor, call.clock_for(data))

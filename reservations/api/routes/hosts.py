@@ -2,6 +2,7 @@
 
 from django.db.models import Count
 
+from labcore.device_models import is_model
 from labcore.refusals import Invalid
 from reservations.api import inputs, presenting, shapes
 from reservations.api.framework import paging
@@ -14,16 +15,17 @@ from reservations.services.fleet import device_status, hosts, targets
 @endpoint(inputs.DeviceQuery)
 def list_devices(call: Call) -> Page[shapes.Device]:
     """List devices, each with its holder, its use and when it is next free."""
-    lookups = {"host": "host__name__iexact", "kind": "kind", "model": "model__icontains"}
+    lookups = {"host": "host__name__iexact", "kind": "kind"}
     rows = Device.objects.filter(**{lookups[key]: call.data[key] for key in lookups if call.data.get(key)})
+    if wanted := call.data.get("model"):
+        known = rows.values_list("kind", "model").distinct()
+        rows = rows.filter(model__in=[model for kind, model in known if is_model(wanted, kind, model)])
 
     def present(devices: list[Device]) -> list[shapes.Device]:
         standings = device_status.of_devices(devices, call.now)
         return [_device(call, device, standings[device.pk]) for device in devices]
 
-    return paging.by_position(
-        call, rows.select_related("host").order_by("host__name", "kind", "number"), present
-    )
+    return paging.by_position(call, rows.in_order().select_related("host"), present)
 
 
 @endpoint(inputs.Paged)
@@ -65,6 +67,7 @@ def _host(call: Call, host: Host, devices: int) -> shapes.Host:
         "last_seen": call.iso(host.last_seen),
         "last_seen_text": call.text(host.last_seen),
         "agent_version": host.agent_version,
+        "too_old": host.too_old,
         "driver_version": host.driver_version,
     }
 

@@ -20,7 +20,7 @@ def show_me(call: Call) -> shapes.Me:
         "email": user.email,
         "notify_email": user.notify_email,
         "time_zone": user.time_zone,
-        "zone": str(call.zone),
+        "zone": str(call.clock.zone),
         "muted_mail": user.muted_mail,
         "limits": user.limits,
         "projects": list(user.projects.order_by("name").values_list("name", flat=True)),

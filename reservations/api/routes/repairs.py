@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from labcore.words import duration_text
+from labcore.time_words import duration_text
 from reservations.api import inputs, presenting, shapes
 from reservations.api.framework import paging
 from reservations.api.framework.endpoints import Call, endpoint

@@ -5,15 +5,13 @@ from datetime import timedelta
 from django.db.models import QuerySet
 
 from labcore.refusals import Invalid, NotFound
-from labcore.requests import parse_request
 from labcore.words import listing, quoted
 from reservations.api import inputs, presenting, shapes
 from reservations.api.framework import paging
 from reservations.api.framework.endpoints import Call, endpoint
 from reservations.api.framework.paging import Page
-from reservations.models import Allocation, Reservation, Session
-from reservations.scheduling.parsing.times import parse_length, parse_start, parse_time
-from reservations.services.booking import changes, idle
+from reservations.models import OPEN_STATES, Allocation, Reservation, Session, State
+from reservations.services.booking import changes, idle, typed
 from reservations.services.core import privacy
 from reservations.services.usage import summaries
 
@@ -65,24 +63,8 @@ def move(call: Call, id: int) -> shapes.Reservation:
     data, row = call.data, _own(call, id)
     if not any(data.values()):
         raise Invalid("Say what to change: `start`, `end`, `hours`, `for` or `request`.")
-    zone = call.zone_for(data)
-    start = None
-    # A client may send a running reservation's start back unchanged, although that is in the past.
-    if data.get("start") and parse_time(data["start"], zone, call.now) != row.start:
-        start = parse_start(data["start"], zone, call.now) or call.now
-    begin = start or row.start or call.now
-    if data.get("end") and begin < call.now:
-        begin = call.now
-    length = parse_length(**inputs.typed_length(data), begin=begin, zone=zone, now=call.now)
-    moved = changes.move(
-        row,
-        start=start,
-        end=begin + length if length else None,
-        request=parse_request(data["request"]) if data.get("request") else None,
-        zone=call.zone,
-        actor=call.actor,
-        now=call.now,
-    )
+    wanted = typed.read_move(data, row, call.clock_for(data))
+    moved = changes.move(row, **wanted, zone=call.clock.zone, actor=call.actor, now=call.now)
     return presenting.reservation(call, moved, placed=True)
 
 
@@ -92,11 +74,11 @@ def extend(call: Call, id: int) -> shapes.Reservation:
     data, row = call.data, _own(call, id)
     # A bare clock time is the one nearest the present end, so that a slip does not add almost a day.
     begin = max(call.now, (row.end or call.now) - timedelta(hours=12))
-    length = parse_length(**inputs.typed_length(data), begin=begin, zone=call.zone_for(data), now=call.now)
+    length = typed.read_length(data, begin, call.clock_for(data))
     if length is None:
         raise Invalid("Say how long to extend it: give `end`, `hours` or `for`.")
     until, by = (begin + length, None) if data.get("end") else (None, length)
-    extended = changes.extend(row, until=until, by=by, zone=call.zone, actor=call.actor, now=call.now)
+    extended = changes.extend(row, until=until, by=by, zone=call.clock.zone, actor=call.actor, now=call.now)
     return presenting.reservation(call, extended, placed=True)
 
 
@@ -136,12 +118,12 @@ def _own(call: Call, id: int) -> Reservation:
     return row
 
 
-def _states(typed: str) -> list[str]:
+def _states(text: str) -> list[str]:
     states: list[str] = []
-    for state in typed.lower().replace(",", " ").split():
-        if state not in (known := [*Reservation.State.values, "open"]):
+    for state in text.lower().replace(",", " ").split():
+        if state not in (known := [*State.values, "open"]):
             raise Invalid(f"{quoted(state)} is not a state. Use {listing(known, 'or')}.")
-        states += Reservation.OPEN_STATES if state == "open" else [state]
+        states += OPEN_STATES if state == "open" else [state]
     return states
 
 

@@ -1,14 +1,13 @@
 """The rules for sharing: policy, projects, maintenance and slices."""
 
 from labcore.refusals import Invalid, NotFound
-from labcore.words import quoted
 from reservations.api import inputs, presenting, shapes
 from reservations.api.framework import paging
 from reservations.api.framework.endpoints import Call, endpoint
 from reservations.api.framework.paging import Page
 from reservations.models import Maintenance, Project, Slice
-from reservations.scheduling.parsing.times import parse_window
 from reservations.services.accounts import projects
+from reservations.services.booking import typed
 from reservations.services.core import policy
 from reservations.services.fleet import maintenance, slices
 
@@ -45,19 +44,19 @@ def add_project(call: Call) -> shapes.Project:
 @endpoint()
 def show_project(call: Call, name: str) -> shapes.Project:
     """Show a project."""
-    return _project(projects.find(name))
+    return _project(Project.named(name))
 
 
 @endpoint(inputs.ChangeProject, admin=True)
 def change_project(call: Call, name: str) -> shapes.Project:
     """Replace a project's members or hosts, or change its limits."""
-    return _project(projects.change(projects.find(name), **call.data, actor=call.actor, now=call.now))
+    return _project(projects.change(Project.named(name), **call.data, actor=call.actor, now=call.now))
 
 
 @endpoint(admin=True)
 def remove_project(call: Call, name: str) -> shapes.Project:
     """Remove a project. Its reservations stand."""
-    project = projects.find(name)
+    project = Project.named(name)
     answer = _project(project)
     projects.remove(project, actor=call.actor, now=call.now)
     return answer
@@ -76,7 +75,7 @@ def list_maintenance(call: Call) -> Page[shapes.Maintenance]:
 def schedule_maintenance(call: Call) -> shapes.Impact:
     """Close a device or host for a time, and move the reservations that can move."""
     data = call.data
-    start, length = parse_window(**inputs.typed_window(data), zone=call.zone_for(data), now=call.now)
+    start, length = typed.read_window(data, call.clock_for(data))
     if length is None:
         raise Invalid("Say how long the maintenance lasts: give `end`, `hours` or `for`.")
     start = start or call.now
@@ -126,9 +125,7 @@ def define_slice(call: Call) -> shapes.Slice:
 @endpoint(admin=True)
 def remove_slice(call: Call, name: str) -> shapes.Slice:
     """Let a slice's hosts be booked one by one again."""
-    found = Slice.objects.filter(name__iexact=name).first() if name.isprintable() else None
-    if found is None:
-        raise NotFound(f"There is no slice {quoted(name)}.")
+    found = Slice.named(name)
     answer = _slice(found)
     slices.remove(found, actor=call.actor, now=call.now)
     return answer

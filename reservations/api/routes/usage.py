@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 
-from labcore.words import iso_text
 from reservations.api import inputs, shapes
 from reservations.api.framework import paging
 from reservations.api.framework.endpoints import Call, endpoint
@@ -16,8 +15,8 @@ def show_usage(call: Call) -> shapes.Usage:
     waits = report.waits
     return {
         "by": by,
-        "from": iso_text(report.start, call.zone),
-        "to": iso_text(report.end, call.zone),
+        "from": call.clock.iso(report.start),
+        "to": call.clock.iso(report.end),
         "from_text": call.text(report.start),
         "to_text": call.text(report.end),
         "rows": [_row(row) for row in report.rows[by]],
@@ -41,7 +40,7 @@ def usage_csv(call: Call) -> HttpResponse:
 
 
 def _report(call: Call) -> totals.Usage:
-    return totals.report(*paging.typed_span(call), zone=call.zone, now=call.now)
+    return totals.report(*paging.typed_span(call), zone=call.clock.zone, now=call.now)
 
 
 def _row(row: totals.Row) -> shapes.UsageRow:

@@ -30,7 +30,7 @@ def add_user(call: Call) -> shapes.User:
 @endpoint(admin=True)
 def show_user(call: Call, name: str) -> shapes.User:
     """Show an account."""
-    return _user(users.find(name))
+    return _user(User.named(name))
 
 
 @endpoint(inputs.ChangeUser, admin=True)
@@ -44,7 +44,7 @@ def change_user(call: Call, name: str) -> shapes.User:
         "active": users.set_active,
     }
     with placement_lock():  # All of the changes, or none.
-        user = users.find(name)
+        user = User.named(name)
         for field, value in call.data.items():
             setters[field](user, value, actor=call.actor, now=call.now)
     return _user(user)
@@ -53,7 +53,7 @@ def change_user(call: Call, name: str) -> shapes.User:
 @endpoint(statuses=(201,), admin=True)
 def invite(call: Call, name: str) -> shapes.Invitation:
     """Make a link at which a person chooses a password, and mail it if they have an address."""
-    user = users.find(name)
+    user = User.named(name)
     return {"url": links.invite(user, actor=call.actor, now=call.now), "mailed_to": user.email}
 
 

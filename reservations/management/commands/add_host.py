@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandParser
 from django.utils import timezone
 
+from reservations.models import Host
 from reservations.services.core.actors import CONSOLE
 from reservations.services.fleet import hosts
 
@@ -20,7 +21,7 @@ class Command(BaseCommand):
     def handle(self, *, name: str, rotate: bool, **_: Any) -> None:
         now = timezone.now()
         if rotate:
-            host = hosts.find(name)
+            host = Host.named(name)
             token = hosts.rotate_token(host, actor=CONSOLE, now=now)
         else:
             host, token = hosts.add_host(name, actor=CONSOLE, now=now)

@@ -4,7 +4,7 @@ from django.core.management import BaseCommand, CommandParser
 from django.db import transaction
 from django.utils import timezone
 
-from reservations.services.accounts import links, users
+from reservations.services.accounts import api_tokens, links, users
 from reservations.services.core.actors import CONSOLE
 
 
@@ -21,7 +21,7 @@ class Command(BaseCommand):
         now = timezone.now()
         with transaction.atomic():
             user = users.add_user(name, admin=admin, email=email, actor=CONSOLE, now=now)
-            token = users.issue_token(user, "add-user", actor=CONSOLE, now=now)
+            token = api_tokens.issue(user, "add-user", actor=CONSOLE, now=now)[1]
             link = links.invite(user, actor=CONSOLE, now=now)
         self.stdout.write(f"{user.username} is {'an admin' if user.is_staff else 'a member'} of the lab.")
         self.stdout.write(f"To choose a password for the web pages, open this link once:\n  {link}")

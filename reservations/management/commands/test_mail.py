@@ -35,7 +35,7 @@ class Command(BaseCommand):
         except (OSError, delivery.Undelivered) as error:
             self.stderr.write(f"{to}: not sent: {error}")
             return False
-        if settings.EMAIL_URL or to in outbox.channels():
+        if settings.HAS_MAIL_SERVER or to in outbox.channels():
             self.stdout.write(f"{to}: sent.")
         else:
             self.stdout.write(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from labcore.codes import Origin
 from labcore.refusals import Invalid
 from labcore.words import quoted
 from reservations.scheduling.parsing.times import parse_duration
@@ -47,7 +48,7 @@ class Policy:
     mail_mended: bool
 
     def default_for(self, origin: str) -> timedelta:
-        return self.default_run_duration if origin == "run" else self.default_duration
+        return self.default_run_duration if origin == Origin.RUN else self.default_duration
 
     def limits(self, exceptions: Mapping[str, str]) -> Limits:
         """A person's limits, given their exceptions to the lab's."""

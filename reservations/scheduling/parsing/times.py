@@ -8,7 +8,10 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from labcore.refusals import Invalid
-from labcore.words import quoted, time_text
+from labcore.time_words import time_text
+from labcore.words import quoted
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.windows import Window
 
 SKEW = timedelta(minutes=1)  # A start this far in the past is "now".
 LONGEST = timedelta(days=3650)
@@ -31,6 +34,8 @@ _UNIT_SECONDS = {
 _NUMBER = r"(?:\d+(?:[.,]\d*)?|[.,]\d+)"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+) ?", re.ASCII)
 _CLOCK = re.compile(r"(\d{1,2})(?::(\d\d)(?::(\d\d))?)? ?(am|pm)?", re.ASCII)
+_RELATIVE = ("in ", "+")
+_SECONDS = re.compile(r"\d:\d\d:\d\d|[t ]\d{6}", re.ASCII)
 _ISO_DAY = re.compile(r"\d{4}-\d{1,2}-\d{1,2}", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-?\d\d-?\d\d[t ]\d\d:?\d\d[\d:.,]*(?: ?(?:z|[+-][\d:]+))?", re.ASCII)
 _AMBIGUOUS_DAY = re.compile(r"\d{1,4}[/.]\d{1,2}(?:[/.]\d{0,4})?|\d{1,2}-\d{1,2}(?:-\d{2,4})?", re.ASCII)
@@ -66,7 +71,7 @@ def parse_time(text: str, zone: tzinfo, now: datetime, *, after: datetime | None
     now = now.astimezone(UTC)
     if typed == "now":
         return now
-    if typed.startswith(("in ", "+")):
+    if typed.startswith(_RELATIVE):
         return now + parse_duration(typed.removeprefix("in "))
     if _ISO_TIME.fullmatch(typed):
         return _iso(typed, zone)
@@ -104,13 +109,41 @@ def parse_last_moment(text: str, zone: tzinfo, now: datetime) -> datetime:
 def parse_start(text: str, zone: tzinfo, now: datetime) -> datetime | None:
     """None means now. A start in the past is refused."""
     start = parse_time(text, zone, now) if text.strip() else now
-    if start < now - SKEW:
+    _check_start(start, Clock(zone, now))
+    return start if start > now else None
+
+
+def is_to_the_minute(text: str) -> bool:
+    """Whether a time was typed as labctl prints one: on the clock, and with no seconds."""
+    typed = _tidy(text)
+    return typed not in ("", "now") and not typed.startswith(_RELATIVE) and not _SECONDS.search(typed)
+
+
+def checked_window(
+    start: datetime | None, length: timedelta | None, end: datetime | None, clock: Clock
+) -> Window:
+    """From `start` or now, until `end` or else for `length`."""
+    _check_start(start or clock.now, clock)
+    start = max(start or clock.now, clock.now).astimezone(UTC)
+    length = end - start if end else length or timedelta()
+    if start - clock.now > LONGEST or length > LONGEST:
+        raise _too_long("That", "bad_time")
+    if length <= timedelta():
+        raise _bad_time(f"The end, {clock.text(start + length)}, must be later than {clock.text(start)}.")
+    return Window(start, start + length)
+
+
+def _check_start(start: datetime, clock: Clock) -> None:
+    if start < clock.now - SKEW:
         raise Invalid(
-            f"The start, {time_text(start, zone, now)}, is in the past: it is now "
-            f"{time_text(now, zone, now)}. Give a later one, or none to start now.",
+            f"The start, {clock.text(start)}, is in the past: it is now {clock.text(clock.now)}. "
+            "Give a later one, or none to start now.",
             code="in_the_past",
         )
-    return start if start > now else None
+
+
+def _too_long(what: str, code: str) -> Invalid:
+    return Invalid(f"{what} comes to more than ten years. Ask for less.", code=code)
 
 
 def parse_length(
@@ -133,20 +166,10 @@ def parse_length(
     return _duration((until - begin).total_seconds(), end)
 
 
-def parse_window(
-    *, start: str = "", end: str = "", hours: str = "", duration: str = "", zone: tzinfo, now: datetime
-) -> tuple[datetime | None, timedelta | None]:
-    """The start (None for now) and the length (None for the default) of a booking."""
-    begin = parse_start(start, zone, now)
-    return begin, parse_length(
-        end=end, hours=hours, duration=duration, begin=begin or now, zone=zone, now=now
-    )
-
-
 def instant(wall: datetime, zone: tzinfo) -> datetime:
     """The one moment at which the zone's clocks show `wall`, which has no zone of its own."""
     first, second = _readings(wall, zone)
-    if first > second:
+    if first.astimezone(zone).replace(tzinfo=None) != wall:
         raise _bad_time(
             f"{wall:%Y-%m-%d %H:%M} does not exist in {zone}: a daylight-saving change skips it. "
             "Choose a time before or after the change."
@@ -179,7 +202,7 @@ def _duration(seconds: float, typed: str) -> timedelta:
     if seconds < 1:
         raise Invalid(f"{quoted(typed)} leaves less than a second. Ask for longer.", code="bad_duration")
     if seconds > LONGEST.total_seconds():
-        raise Invalid(f"{quoted(typed)} comes to more than ten years. Ask for less.", code="bad_duration")
+        raise _too_long(quoted(typed), "bad_duration")
     return timedelta(seconds=seconds)
 
 

@@ -1,13 +1,25 @@
 """Time zones as they are named in an account or in the variable TZ."""
 
+import contextlib
 import functools
-import io
-import struct
-from datetime import datetime
+from datetime import datetime, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
+
+from dateutil import tz
 
 from labcore.refusals import Invalid
 from labcore.words import quoted
+
+
+class PosixRule(tz.tzstr):
+    """A zone written out, such as JST-9. Like a ZoneInfo, it prints as it was named."""
+
+    def __init__(self, rule: str) -> None:
+        super().__init__(rule, posix_offset=True)
+        self.rule = rule
+
+    def __str__(self) -> str:
+        return self.rule
 
 
 @functools.cache
@@ -24,22 +36,14 @@ def parse_zone(text: str) -> ZoneInfo:
 
 
 @functools.lru_cache(maxsize=256)
-def parse_tz_variable(text: str) -> ZoneInfo | None:
+def parse_tz_variable(text: str) -> tzinfo | None:
     """Any form that TZ takes. None if it is empty or names a file that only the caller's machine has."""
     name = text.strip().removeprefix(":").rpartition("zoneinfo/")[2]
     if not name or name.startswith("/"):
         return None
     if name.lower() not in zone_names() and name.isascii() and any(char.isdigit() for char in name):
-        try:
-            return _from_posix_rule(name)
-        except ValueError:
-            pass
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            rule = PosixRule.instance(name)
+            datetime.now(rule).isoformat()  # Raises if an offset is a day or more.
+            return rule
     return parse_zone(name)
-
-
-def _from_posix_rule(rule: str) -> ZoneInfo:
-    """zoneinfo reads a rule such as JST-9 only as a TZif file's footer (RFC 8536), so wrap it in one."""
-    empty = b"TZif2" + bytes(15) + struct.pack(">6l", 0, 0, 0, 0, 1, 1) + bytes(7)
-    zone = ZoneInfo.from_file(io.BytesIO(empty + empty + f"\n{rule}\n".encode()), key=rule)
-    datetime.now(zone).isoformat()  # Raises if an offset is a day or more.
-    return zone

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from labcore.codes import Origin
 from labcore.device_models import is_model
+from reservations.scheduling.devices import DeviceStatus, Outage
 from reservations.scheduling.windows import Window
 
 # An agent starts a booking by its own clock, so a change this close to the start could arrive too late.
@@ -13,14 +15,16 @@ MOVE_MARGIN = timedelta(seconds=5)
 
 
 class BoardDevice(NamedTuple):
-    """A device."""
-
     id: int
     label: str
     kind: str
     model: str
-    trouble: str = ""  # Why nobody can book it, as a phrase.
+    outage: Outage | None = None
     workers: tuple[str, ...] = ()  # The Unix names in unbooked use of it.
+
+    @property
+    def retired(self) -> bool:
+        return self.outage is not None and self.outage.status == DeviceStatus.RETIRED
 
 
 class ReservationPart(NamedTuple):
@@ -36,6 +40,11 @@ class ReservationPart(NamedTuple):
     holder: str = ""
     waiting: bool = False
     renews: bool = False
+    origin: str = Origin.RESERVE
+
+    @property
+    def user(self) -> int:
+        return self.user_id
 
 
 class BoardMaintenance(NamedTuple):
@@ -64,7 +73,7 @@ class Need:
         return (
             device.kind == self.kind
             and (not self.labels or device.label in self.labels)
-            and (not self.model or is_model(self.model, device.model))
+            and (not self.model or is_model(self.model, device.kind, device.model))
         )
 
 
@@ -109,9 +118,7 @@ class Board:
     def is_open(self, device: BoardDevice, window: Window, worker: str | None = None) -> bool:
         """Whether the device can be newly given for the window, if no reservation has it."""
         return not (
-            device.trouble
-            or self.in_unbooked_use(device, window, worker)
-            or self.is_closed(device.id, window)
+            device.outage or self.in_unbooked_use(device, window, worker) or self.is_closed(device.id, window)
         )
 
     def taken(self, window: Window) -> set[int]:

@@ -5,14 +5,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from labcore.device_models import NOUNS, is_model, short_model, tpu_generation, tpu_type
+from labcore.device_models import short_model, tpu_type
 from labcore.refusals import Invalid
 from labcore.requests import Request
-from labcore.words import listing, plural, quoted
+from labcore.words import DEVICE_NOUNS, listing, plural, quoted, some
 from reservations.scheduling.placement.board import Need
 
 Unit = tuple[Need, ...]  # Hosts that are taken together: mostly one, but all of a TPU slice.
-MOST_NAMED = 12
 
 
 class Stock(NamedTuple):
@@ -145,7 +144,7 @@ def _by_host(stock: Iterable[Stock]) -> dict[int, list[Stock]]:
 
 def _gpu_hosts(request: Request, stock: Sequence[Stock]) -> list[_Group]:
     count = request.count or 1
-    hosts = _by_host(row for row in stock if is_model(request.model, row.model))
+    hosts = _by_host(row for row in stock if request.accepts(row.kind, row.model))
     if not hosts:
         known = listing(sorted({short_model(row.model) for row in stock}))
         raise Invalid(
@@ -175,14 +174,11 @@ def _whole_tpus(stock: Sequence[Stock]) -> list[_Group]:
 
 def _tpu_groups(request: Request, stock: Sequence[Stock], hosts: int) -> list[_Group]:
     groups = _whole_tpus(stock)
-    generation, dash, size = request.model.partition("-")
-    wanted = tpu_generation(generation) + dash + size
 
     def matches(group: _Group) -> bool:
-        first, chips = group.rows[0], sum(group.counts.values())
-        names = ("", tpu_generation(first.model), tpu_type(first.model, chips), (first.slice or "").lower())
+        first, chips = group.rows[0], _chips(group)
         each = chips // hosts if hosts == len(group.counts) else chips
-        return (wanted in names or request.model in names) and request.count in (None, each)
+        return request.fits_tpus(first.model, chips, first.slice or "", counted=each)
 
     if found := [group for group in groups if matches(group)]:
         return found
@@ -204,13 +200,13 @@ def _chips(group: _Group) -> int:
 
 
 def _named(request: Request, stock: Sequence[Stock]) -> _Group:
-    ids = {row.host.lower(): row.host_id for row in stock} | {row.host: row.host_id for row in stock}
+    ids = {row.host: row.host_id for row in stock}
     labels: dict[int, frozenset[str]] = {}
     for name in request.names:
         host, _, label = name.partition("/")
-        if (host_id := ids.get(host, ids.get(host.lower()))) is None:
+        if (host_id := ids.get(host)) is None:
             known = some(row.host for row in stock)
-            raise _never(f"No host named {quoted(host)} has {request.kind.upper()}s. These have: {known}.")
+            raise _never(f"{host} has no {request.kind.upper()}s in service. These have: {known}.")
         labels[host_id] = labels.get(host_id, frozenset()) | {label}
     counts = {host: len(named) for host, named in labels.items()}
     for whole in _whole_tpus(stock) if request.kind == "tpu" else ():
@@ -227,16 +223,9 @@ def _not_here(request: Request, here: Sequence[Stock], groups: Sequence[_Group])
     others = some(row.host for group in groups for row in group.rows)
     if not here:
         return f"That host has no devices to book. {request} is on {others}."
-    has = listing(plural(row.total, f"{short_model(row.model)} {NOUNS[row.kind]}") for row in here)
+    has = listing(plural(row.total, f"{short_model(row.model)} {DEVICE_NOUNS[row.kind]}") for row in here)
     part = f", as part of the slice {here[0].slice}" if here[0].slice else ""
     return f"{here[0].host} cannot give {request}: it has {has}{part}. Ask on {others}."
-
-
-def some(names: Iterable[str]) -> str:
-    """A list that stays short in a lab of any size."""
-    ordered = sorted(set(names))
-    rest = [f"{len(ordered) - MOST_NAMED} more"] if len(ordered) > MOST_NAMED else []
-    return listing(ordered[:MOST_NAMED] + rest)
 
 
 def _never(message: str) -> Invalid:

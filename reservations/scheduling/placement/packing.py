@@ -90,7 +90,7 @@ def earliest(
     barred: Sequence[Window] = (),
 ) -> datetime | None:
     """The first time from `start`, and before `before`, at which the need fits outside `barred`."""
-    sound = {device.id for device in board.devices if not device.trouble}
+    sound = {device.id for device in board.devices if not device.outage}
     if (
         not board.online
         or sum(device.id in sound and need.accepts(device) for device in board.devices) < need.count
@@ -123,7 +123,7 @@ def _alternatives(board: Board, part: ReservationPart) -> list[BoardDevice]:
         for device in board.devices
         if device.id not in part.device_ids
         and device.kind == own[0].kind
-        and is_model(part.model, device.model)
+        and is_model(part.model, device.kind, device.model)
     )
     return sorted(others, key=lambda device: device.model not in models)
 

@@ -9,9 +9,10 @@ from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 from icalendar import Calendar, Event
 
+from labcore.codes import EndReason
 from labcore.refusals import NotFound
 from labcore.text import plain
-from reservations.models import Allocation, Reservation, User
+from reservations.models import Allocation, Reservation, State, User
 from reservations.services.accounts import identity
 from reservations.services.core import audit
 from reservations.services.core.actors import Actor
@@ -45,9 +46,7 @@ def calendar(user: User, now: datetime) -> bytes:
     feed.add("version", "2.0")
     feed.add("x-wr-calname", f"labctl: {user.username}")
     held = Allocation.objects.select_related("device__host").order_by("device__host__name", "device__number")
-    shown = user.reservations.filter(end__gt=now - PAST_SHOWN).exclude(
-        end_reason=Reservation.EndReason.CANCELLED
-    )
+    shown = user.reservations.filter(end__gt=now - PAST_SHOWN).exclude(end_reason=EndReason.CANCELLED)
     for reservation in shown.prefetch_related(Prefetch("allocations", held)).order_by("-end")[:MOST_EVENTS]:
         feed.add_component(_event(reservation, now))
     return bytes(feed.to_ical())
@@ -56,7 +55,7 @@ def calendar(user: User, now: datetime) -> bytes:
 def _event(reservation: Reservation, now: datetime) -> Event:
     devices = [allocation.device for allocation in reservation.allocations.all()]
     hosts = ", ".join(dict.fromkeys(device.host.name for device in devices))
-    waiting = reservation.state == Reservation.State.WAITING
+    waiting = reservation.state == State.WAITING
     title = f"{reservation.request} on {hosts}" + (" (latest start)" if waiting else "")
     event = Event()
     event.add("uid", f"{reservation.uuid}@labctl")

@@ -6,21 +6,14 @@ from datetime import datetime
 
 from django.db import transaction
 
-from labcore.refusals import Busy, Invalid, NotFound
-from labcore.words import listing, quoted
+from labcore.refusals import Busy, Invalid
+from labcore.words import quoted
 from reservations.models import Host, Project, User
 from reservations.services.core import audit, policy
 from reservations.services.core.actors import Actor, require_admin
 from reservations.services.core.locking import placement_lock
 
 NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
-
-
-def find(name: str) -> Project:
-    project = Project.objects.filter(name=name).first() if NAME.fullmatch(name) else None
-    if project is None:
-        raise NotFound(f"There is no project {quoted(name)}.")
-    return project
 
 
 def add(
@@ -60,15 +53,13 @@ def change(
     told = []
     with transaction.atomic():
         if members is not None:
-            people = _every(
-                members, {user.username: user.pk for user in User.objects.only("username")}, "user"
-            )
-            project.members.set(people.values())
-            told.append(f"members: {', '.join(people) or 'none'}")
+            people = sorted(set(map(User.named, members)), key=str)
+            project.members.set(people)
+            told.append(f"members: {', '.join(map(str, people)) or 'none'}")
         if hosts is not None:
-            chosen = _every(hosts, dict(Host.objects.values_list("name", "pk")), "host")
-            project.hosts.set(chosen.values())
-            told.append(f"hosts: {', '.join(chosen) or 'any'}")
+            chosen = sorted(set(map(Host.named, hosts)), key=str)
+            project.hosts.set(chosen)
+            told.append(f"hosts: {', '.join(map(str, chosen)) or 'any'}")
         if limits is not None:
             project.limits = policy.clean_limits({**project.limits, **limits})
             project.save(update_fields=["limits"])
@@ -84,10 +75,3 @@ def remove(project: Project, *, actor: Actor, now: datetime) -> None:
     with placement_lock():
         audit.record("project.removed", actor, project, now=now)
         Project.objects.filter(pk=project.pk).delete()
-
-
-def _every(names: Iterable[str], known: Mapping[str, int], noun: str) -> dict[str, int]:
-    wanted = sorted(set(names))
-    if missing := [quoted(name) for name in wanted if name not in known]:
-        raise Invalid(f"There is no {noun} {listing(missing[:10], 'or')}. Check the spelling.")
-    return {name: known[name] for name in wanted}

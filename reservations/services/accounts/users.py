@@ -8,25 +8,17 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import transaction
 
-from labcore.refusals import Busy, Forbidden, Invalid, NotFound
+from labcore.codes import EndReason
+from labcore.refusals import Busy, Forbidden, Invalid
 from labcore.words import quoted
-from reservations.models import Allocation, Reservation, User
-from reservations.services.accounts import api_tokens, identity
+from reservations.models import Allocation, Link, Reservation, User
+from reservations.services.accounts import identity
 from reservations.services.booking import changes
 from reservations.services.core import audit, policy, wake
 from reservations.services.core.actors import SYSTEM, Actor, require_admin
 from reservations.services.core.locking import placement_lock
 
 LONGEST_ADDRESS = 254
-
-
-def find(name: str) -> User:
-    user = User.objects.filter(username=name).first() if identity.NAME.fullmatch(name) else None
-    if user is None:
-        raise NotFound(
-            f"There is no user {quoted(name)}. An account is made when its owner first runs labctl."
-        )
-    return user
 
 
 def add_user(
@@ -61,10 +53,6 @@ def add_user(
     return user
 
 
-def issue_token(user: User, name: str, *, actor: Actor, now: datetime) -> str:
-    return api_tokens.issue(user, name, actor=actor, now=now)[1]
-
-
 def set_admin(user: User, admin: bool, *, actor: Actor, now: datetime) -> None:
     require_admin(actor)
     if not admin:
@@ -81,7 +69,7 @@ def set_email(user: User, address: str, *, actor: Actor, now: datetime) -> None:
         return
     identity.require_proof(actor, "change where password resets are mailed")
     with transaction.atomic():
-        user.links.exclude(purpose="sign_in").delete()  # They went to the old address.
+        user.links.exclude(purpose=Link.Purpose.SIGN_IN).delete()  # They went to the old address.
         user.email_self_set = not actor.is_admin
         user.save(update_fields=["email_self_set"])
         _change(user, "email", address, "user.email_changed", actor, now, address)
@@ -99,10 +87,7 @@ def set_unix_name(user: User, unix_name: str, *, actor: Actor, now: datetime) ->
                 f"{unix_name} is the Unix name of {other.username}. Clear it there first.", code="exists"
             )
         # The host would take the work running under the old name for a stranger's, and end it.
-        if (
-            user.unix_name
-            and user.reservations.filter(state__in=Reservation.OPEN_STATES, start__lte=now).exists()
-        ):
+        if user.unix_name and user.reservations.begun(now).exists():
             raise Busy(f"{user.username} has a running reservation. Change the Unix name after it ends.")
         _change(user, "unix_name", unix_name or None, "user.unix_name_changed", actor, now, unix_name)
         held = Allocation.objects.filter(reservation__user=user, live=True)
@@ -133,12 +118,15 @@ def disable(user: User, *, actor: Actor, now: datetime) -> None:
 
 def end_for_disabled(now: datetime, actor: Actor = SYSTEM) -> None:
     """Background work calls this too: a request that was let in just before a disabling can still book."""
-    unended = Reservation.objects.filter(user__is_active=False, state__in=Reservation.OPEN_STATES)
+    unended = Reservation.objects.open().filter(user__is_active=False)
     if not unended.exists():
         return
     with placement_lock():
         # Running ones go last, or their end would start the same person's waits.
-        for reason, rows in [("cancelled", unended.exclude(start__lte=now)), ("reclaimed", unended.all())]:
+        for reason, rows in [
+            (EndReason.CANCELLED, unended.not_begun(now)),
+            (EndReason.RECLAIMED, unended.all()),
+        ]:
             changes.end_many(rows, reason, "The account was disabled.", actor=actor, now=now)
 
 

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta, tzinfo
-from zoneinfo import ZoneInfo
 
+from labcore.codes import ENDINGS, EndReason, Origin
 from labcore.refusals import Busy, Forbidden, Invalid
 from labcore.requests import Request, parse_request
-from labcore.words import iso_text, listing, time_text
-from reservations.models import Reservation
-from reservations.scheduling.placement import obstacles, packing
+from labcore.words import listing
+from reservations.models import NoticeKind, Reservation, State
+from reservations.scheduling.parsing.times import checked_window
+from reservations.scheduling.placement import packing
 from reservations.scheduling.placement.board import Need
 from reservations.scheduling.placement.packing import Fit
 from reservations.scheduling.placement.search import Placement
 from reservations.scheduling.windows import Window
-from reservations.services.booking import drafts, reserving
+from reservations.services.booking import reserving
 from reservations.services.core.actors import Actor, zone_of
 from reservations.services.notify import notices
 from reservations.services.placement import (
@@ -21,15 +22,12 @@ from reservations.services.placement import (
     continuation,
     deadlines,
     endings,
+    explanations,
     messages,
-    queue,
     renewal,
 )
 from reservations.services.placement.planner import Planner, planning
 from reservations.services.placement.slots import Finder
-
-State = Reservation.State
-Reason = Reservation.EndReason
 
 
 def require_owner(actor: Actor, reservation: Reservation) -> None:
@@ -39,29 +37,33 @@ def require_owner(actor: Actor, reservation: Reservation) -> None:
         )
 
 
+def require_open(reservation: Reservation) -> None:
+    if reservation.state == State.ENDED:
+        raise Busy(f"{reservation} {ENDINGS[reservation.end_reason]}. Book a new one.", code="ended")
+
+
 def extend(
     reservation: Reservation,
     *,
     until: datetime | None = None,
     by: timedelta | None = None,
-    zone: ZoneInfo | None = None,
+    zone: tzinfo | None = None,
     actor: Actor,
     now: datetime,
 ) -> Reservation:
-    zone = zone or zone_of(actor.user)
-    with planning(now) as planner:
+    with planning(now, zone or zone_of(actor.user)) as planner:
         reservation = _for_change(planner, reservation, actor)
         if (until is None) == (by is None):
             raise Invalid("Give either the new end or how much longer.", code="bad_duration")
         if reservation.end is None:
-            _lengthen_wait(planner, reservation, by, actor, zone)
+            _lengthen_wait(planner, reservation, by, actor)
         else:
             end = until or reservation.end + (by or timedelta())
             if end <= reservation.end:
-                has = time_text(reservation.end, zone, now)
+                has = planner.clock.text(reservation.end)
                 raise Invalid(f"{reservation} already lasts until {has}. Give a later end.", code="bad_time")
-            _stretch(planner, reservation, end, actor, zone)
-        _changed(planner, reservation, "extended", actor, zone)
+            _stretch(planner, reservation, end, actor)
+        _changed(planner, reservation, "extended", actor)
     return reservation
 
 
@@ -71,13 +73,12 @@ def move(
     start: datetime | None = None,
     end: datetime | None = None,
     request: Request | None = None,
-    zone: ZoneInfo | None = None,
+    zone: tzinfo | None = None,
     actor: Actor,
     now: datetime,
 ) -> Reservation:
     """Change its time or devices. A new start alone keeps the length. Once begun, only the end can change."""
-    zone = zone or zone_of(actor.user)
-    with planning(now) as planner:
+    with planning(now, zone or zone_of(actor.user)) as planner:
         reservation = _for_change(planner, reservation, actor)
         names = {
             name for board, part in planner.parts_of(reservation) for name in board.names(part.device_ids)
@@ -87,16 +88,16 @@ def move(
         if start == reservation.start:
             start = None
         if start or request:
-            _replace(planner, reservation, start, end, request, actor, zone)
+            _replace(planner, reservation, start, end, request, actor)
         elif end is None or end == reservation.end:
             return reservation
         elif reservation.end is None:
             raise Busy(f"{reservation} has no slot yet. Give a start as well.", code="no_slot")
         elif end > reservation.end:
-            _stretch(planner, reservation, end, actor, zone)
+            _stretch(planner, reservation, end, actor)
         else:
-            _shorten(planner, reservation, end, actor, zone)
-        _changed(planner, reservation, "moved", actor, zone)
+            _shorten(planner, reservation, end, actor)
+        _changed(planner, reservation, "moved", actor)
         deadlines.hand_on(planner)
     return reservation
 
@@ -104,14 +105,14 @@ def move(
 def release(reservation: Reservation, *, actor: Actor, now: datetime) -> Reservation:
     """End it, or cancel it if it has not started. Asking again is harmless."""
     with planning(now) as planner:
-        reservation = queue.open_reservations().get(pk=reservation.pk)
+        reservation = Reservation.objects.for_placement().get(pk=reservation.pk)
         require_owner(actor, reservation)
         if reservation.state != State.ENDED:
             _require_host(planner, reservation, actor)
-            endings.close(planner, reservation, Reason.RELEASED, "", actor)
+            endings.close(planner, reservation, EndReason.RELEASED, "", actor)
             if actor.user != reservation.user:
-                text = f"{reservation} was {reservation.end_reason} by {actor}."
-                messages.tell(planner, reservation, "ended", text, urgent=True)
+                text = f"{reservation} {ENDINGS[reservation.end_reason]} by {actor}."
+                messages.tell(planner, reservation, NoticeKind.ENDED, text, urgent=True)
             deadlines.hand_on(planner)
     return reservation
 
@@ -119,19 +120,19 @@ def release(reservation: Reservation, *, actor: Actor, now: datetime) -> Reserva
 def release_waiting(*, actor: Actor, now: datetime) -> list[Reservation]:
     """Cancel all of the caller's waits that have not started."""
     with planning(now):
-        waits = Reservation.objects.filter(user=actor.user, state=State.WAITING).exclude(start__lte=now)
-        return end_many(waits, Reason.CANCELLED, actor=actor, now=now)
+        waits = Reservation.objects.filter(user=actor.user, state=State.WAITING).not_begun(now)
+        return end_many(waits, EndReason.CANCELLED, actor=actor, now=now)
 
 
 def end(
-    reservation: Reservation, reason: str, detail: str = "", *, actor: Actor, now: datetime
+    reservation: Reservation, reason: EndReason, detail: str = "", *, actor: Actor, now: datetime
 ) -> Reservation:
     """End it if need be, and start whoever waits. The caller checks the right, and tells the holder."""
     return end_many([reservation], reason, detail, actor=actor, now=now)[0]
 
 
 def end_many(
-    reservations: Iterable[Reservation], reason: str, detail: str = "", *, actor: Actor, now: datetime
+    reservations: Iterable[Reservation], reason: EndReason, detail: str = "", *, actor: Actor, now: datetime
 ) -> list[Reservation]:
     """End all before serving the queue, which might otherwise start one of them."""
     with planning(now) as planner:
@@ -147,21 +148,16 @@ def end_many(
 def _for_change(planner: Planner, reservation: Reservation, actor: Actor) -> Reservation:
     require_owner(actor, reservation)
     deadlines.catch_up(planner, sparing=reservation)
-    reservation = queue.open_reservations().get(pk=reservation.pk)
-    if reservation.state == State.ENDED:
-        raise Busy(f"{reservation} has ended ({reservation.end_reason}). Book a new one.", code="ended")
+    reservation = Reservation.objects.for_placement().get(pk=reservation.pk)
+    require_open(reservation)
     reservation.remarks = []  # They were about its booking, or an earlier change.
     return reservation
-
-
-def _has_begun(planner: Planner, reservation: Reservation) -> bool:
-    return reservation.state == State.ACTIVE or bool(reservation.start and reservation.start <= planner.now)
 
 
 def _require_host(planner: Planner, reservation: Reservation, actor: Actor) -> None:
     """Root on one host can pass for anyone, and must not be able to end their work on another."""
     host = actor.vouched_by
-    if host and _has_begun(planner, reservation) and host.pk not in planner.hosts_of(reservation):
+    if host and reservation.has_begun(planner.now) and host.pk not in planner.hosts_of(reservation):
         there = listing((board.name for board, _ in planner.parts_of(reservation)), "or")
         raise Forbidden(
             f"{reservation} is running on {there}, and {host}'s word cannot end work there. "
@@ -170,72 +166,74 @@ def _require_host(planner: Planner, reservation: Reservation, actor: Actor) -> N
         )
 
 
-def _changed(planner: Planner, reservation: Reservation, action: str, actor: Actor, zone: tzinfo) -> None:
-    continuation.join_next(planner, reservation, zone)
+def _changed(planner: Planner, reservation: Reservation, action: str, actor: Actor) -> None:
+    reservation.changed = planner.now
+    reservation.save(update_fields=["changed"])
+    continuation.join_next(planner, reservation)
     notices.withdraw_warnings(reservation, planner.now)
     messages.record(planner, reservation, action, actor)
     if reservation.start and actor.user != reservation.user:
         text = f"{reservation} was {action} by {actor}. It has {messages.place(planner, reservation)}."
-        messages.tell(planner, reservation, "changed", text)
+        messages.tell(planner, reservation, NoticeKind.CHANGED, text)
     renewal.warn_those_blocked(planner)
 
 
-def _lengthen_wait(
-    planner: Planner, wait: Reservation, by: timedelta | None, actor: Actor, zone: ZoneInfo
-) -> None:
+def _lengthen_wait(planner: Planner, wait: Reservation, by: timedelta | None, actor: Actor) -> None:
     if by is None:
         raise Busy(f"{wait} has no start yet. Say how much longer it should be.", code="no_slot")
     wait.duration += by
-    window = drafts.checked_window(None, wait.duration, None, zone, planner.now)
-    breach = allowances.allowance(planner, wait).alone().breach(window, planner.demand(wait).least, zone)
+    window = checked_window(None, wait.duration, None, planner.clock)
+    breach = allowances.allowance(planner, wait).alone().breach(window, planner.demand(wait).least)
     if breach and not actor.is_admin:
-        raise breach
+        raise explanations.over_limit(breach, planner.clock)
     wait.save(update_fields=["duration"])
 
 
-def _stretch(planner: Planner, reservation: Reservation, end: datetime, actor: Actor, zone: ZoneInfo) -> None:
-    old = messages.window_of(reservation)
-    drafts.checked_window(None, None, end, zone, planner.now)
+def _stretch(planner: Planner, reservation: Reservation, end: datetime, actor: Actor) -> None:
+    old = reservation.window
+    checked_window(None, None, end, planner.clock)
     if not actor.is_admin:
         count = len(planner.device_ids_of(reservation))
         if breach := allowances.allowance(planner, reservation).breach(
-            Window(old.start, end), count, zone, old.end
+            Window(old.start, end), count, old.end
         ):
-            raise breach
+            raise explanations.over_limit(breach, planner.clock)
     placement = renewal.stretched(planner, reservation, end)
     if not placement:
-        raise _cannot_stretch(planner, reservation, end, zone)
+        raise _cannot_stretch(planner, reservation, end)
     reservation.duration = end - old.start
     planner.put(reservation, placement, "duration")
 
 
-def _cannot_stretch(planner: Planner, reservation: Reservation, end: datetime, zone: tzinfo) -> Busy:
-    now, old_end = planner.now, messages.window_of(reservation).end
+def _cannot_stretch(planner: Planner, reservation: Reservation, end: datetime) -> Busy:
+    now, old_end = planner.now, reservation.window.end
     parts = planner.parts_of(reservation)
-    sentences = [f"{reservation} cannot last until {time_text(end, zone, now)}."]
+    sentences = [f"{reservation} cannot last until {planner.clock.text(end)}."]
     for board, part in parts:
         devices = [device for device in board.devices if device.id in part.device_ids]
         # Wanting no device keeps the free ones out of the answer: they are the holder's own.
         need = Need(board.id, 0, devices[0].kind, labels=frozenset(device.label for device in devices))
-        sentences += obstacles.explain(board, need, Window(old_end, end), zone, reservation.user_id)
+        sentences += explanations.in_the_way(
+            board, need, Window(old_end, end), planner.clock, reservation.user_id
+        )
     latest = min(packing.reach(board, part, end) for board, part in parts)
     if latest > max(old_end, now):
-        sentences.append(f"It can be extended until {time_text(latest, zone, now)}.")
+        sentences.append(f"It can be extended until {planner.clock.text(latest)}.")
     else:
         sentences.append("Book other devices or a later time instead.")
     return Busy(
         " ".join(sentences),
         next_start=None,
-        latest_end=iso_text(latest, zone) if latest > max(old_end, now) else None,
+        latest_end=planner.clock.iso(latest) if latest > max(old_end, now) else None,
         slots=[],
     )
 
 
-def _shorten(planner: Planner, reservation: Reservation, end: datetime, actor: Actor, zone: ZoneInfo) -> None:
+def _shorten(planner: Planner, reservation: Reservation, end: datetime, actor: Actor) -> None:
     _require_host(planner, reservation, actor)
-    start = messages.window_of(reservation).start
+    start = reservation.window.start
     if end <= max(start, planner.now):
-        floor = time_text(max(start, planner.now), zone, planner.now)
+        floor = planner.clock.text(max(start, planner.now))
         raise Invalid(f"The end must be later than {floor}. To give it up, release it.", code="bad_time")
     fits = tuple(Fit(board.id, part.device_ids) for board, part in planner.parts_of(reservation))
     reservation.duration, reservation.renew = end - start, False  # Renewal would undo the change.
@@ -249,11 +247,10 @@ def _replace(
     end: datetime | None,
     request: Request | None,
     actor: Actor,
-    zone: ZoneInfo,
 ) -> None:
-    if _has_begun(planner, reservation):
+    if reservation.has_begun(planner.now):
         raise Busy(f"{reservation} has started, so only its end can change.", code="started")
-    if reservation.origin != "reserve":
+    if reservation.origin != Origin.RESERVE:
         raise Busy(
             f"{reservation} belongs to a labctl {reservation.origin}. Start that again instead.",
             code="session",
@@ -264,7 +261,7 @@ def _replace(
             f"{listing(offline)} is offline and cannot hear of a move. Cancel {reservation} and book anew.",
             code="offline",
         )
-    window = drafts.checked_window(start or reservation.start, reservation.duration, end, zone, planner.now)
+    window = checked_window(start or reservation.start, reservation.duration, end, planner.clock)
     if request:
         reservation.request = str(request)
         if request.names:
@@ -273,10 +270,10 @@ def _replace(
     reservation.exempt = actor.is_admin
     allowance = allowances.allowance(planner, reservation)
     demand = reserving.checked_demand(planner, reservation, window, list(hosts)).each_need(prefer=devices)
-    demand = reserving.within_limits(reservation, demand, window, allowance, zone)
-    placement = continuation.place(planner, reservation, demand, window, zone)
+    demand = reserving.within_limits(planner, reservation, demand, window, allowance)
+    placement = continuation.place(planner, reservation, demand, window)
     if not placement:
-        finder = Finder(planner, demand, None if actor.is_admin else allowance, zone, [reservation.pk])
+        finder = Finder(planner, demand, None if actor.is_admin else allowance, [reservation.pk])
         raise finder.refusal(reservation, window)
     reservation.state = State.ACTIVE if window.start <= planner.now else State.SCHEDULED
     reservation.duration = window.length

@@ -2,16 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import datetime, timedelta, tzinfo
 
+from labcore.codes import Origin
 from labcore.refusals import Forbidden, Invalid
 from labcore.requests import Request
 from labcore.text import plain
-from labcore.words import listing, quoted, time_text
+from labcore.words import listing, quoted
 from reservations.models import Host, Reservation, User
-from reservations.scheduling.parsing.times import LONGEST, SKEW, parse_duration
-from reservations.scheduling.placement.demand import some
+from reservations.scheduling.parsing.times import checked_window, parse_duration
 from reservations.scheduling.windows import Window
 from reservations.services.core.actors import Actor, require_admin, zone_of
 from reservations.services.placement import allowances
@@ -21,7 +20,7 @@ SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU")
 SIGNAL_SECONDS = 60
 LONGEST_NOTE = 500
 LONGEST_KEY = 128
-MOST_HOSTS = 9999
+MOST_HOSTS = 512
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,19 @@ class Booking:
     wait: bool = False
     note: str = ""
     renew: bool | None = None  # None leaves it to the policy.
-    origin: str = "reserve"
+    origin: Origin = Origin.RESERVE
     signal: str = ""  # As typed, such as USR1@120.
     project: str = ""
     for_user: User | None = None
     near_host: Host | None = None  # Where it was typed; by default the host that vouched.
     idempotency_key: str = ""
-    zone: ZoneInfo | None = None  # For the times in messages; by default the caller's own.
+    zone: tzinfo | None = None  # For the times in messages; by default the caller's own.
+    to_the_minute: bool = False  # The start was typed with no seconds.
 
     def near(self, actor: Actor) -> Host | None:
         return self.near_host or actor.vouched_by
 
-    def zone_for(self, actor: Actor) -> ZoneInfo:
+    def zone_for(self, actor: Actor) -> tzinfo:
         return self.zone or zone_of(actor.user)
 
 
@@ -81,7 +81,7 @@ def draft(planner: Planner, booking: Booking, actor: Actor) -> tuple[Reservation
         note=plain(booking.note).strip(),
         signal=signal,
         signal_seconds=signal_seconds,
-        renew=(planner.policy.auto_renew or (booking.origin == "run" and open_ended))
+        renew=(planner.policy.auto_renew or (booking.origin == Origin.RUN and open_ended))
         if booking.renew is None
         else booking.renew,
         idempotency_key=booking.idempotency_key or None,
@@ -92,25 +92,9 @@ def draft(planner: Planner, booking: Booking, actor: Actor) -> tuple[Reservation
     if open_ended:
         default = max(planner.policy.default_for(booking.origin), planner.policy.min_duration or timedelta())
         length = min(default, allowances.allowance(planner, reservation).max_duration or default)
-    window = checked_window(booking.start, length, booking.end, booking.zone_for(actor), planner.now)
+    window = checked_window(booking.start, length, booking.end, planner.clock)
     reservation.duration = window.length
     return reservation, window
-
-
-def checked_window(
-    start: datetime | None, length: timedelta | None, end: datetime | None, zone: ZoneInfo, now: datetime
-) -> Window:
-    if start and start < now - SKEW:
-        raise Invalid(
-            f"The start, {time_text(start, zone, now)}, is in the past. Give a later one.", code="in_the_past"
-        )
-    start = max(start or now, now).astimezone(UTC)
-    length = end - start if end else length or timedelta()
-    if start - now > LONGEST or length > LONGEST:
-        raise Invalid("That is more than ten years. Check the dates.", code="bad_time")
-    if length <= timedelta():
-        raise Invalid(f"The end must be later than {time_text(start, zone, now)}.", code="bad_time")
-    return Window(start, start + length)
 
 
 def booked_before(booking: Booking, user: User) -> Reservation | None:
@@ -129,19 +113,10 @@ def booked_before(booking: Booking, user: User) -> Reservation | None:
     return found
 
 
-def find_host(name: str) -> Host:
-    hosts = Host.objects.filter(retired=False)
-    found = list(hosts.filter(name__iexact=name)) if name.isprintable() else []
-    if not found:
-        known = some(hosts.values_list("name", flat=True)) or "none yet"
-        raise Invalid(f"No host {quoted(name)} is in service. This lab has {known}.", code="unknown_host")
-    return min(found, key=lambda host: host.name != name)
-
-
 def _host(booking: Booking, near: Host | None) -> Host | None:
     """The host that it is confined to. A run or a shell is a process on the caller's."""
-    named = near if near and near.name == booking.host else find_host(booking.host) if booking.host else None
-    if booking.origin == "reserve" or near is None:
+    named = near if near and near.name == booking.host else Host.named(booking.host) if booking.host else None
+    if booking.origin == Origin.RESERVE or near is None:
         return named
     if named and named != near:
         raise Invalid(

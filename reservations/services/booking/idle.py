@@ -1,24 +1,25 @@
 """Asks the holders of unused reservations and, if the policy says so, releases them for those who wait."""
 
-from collections import defaultdict
 from datetime import datetime, timedelta
 
 from django.core import signing
 from django.db.models import Q
 from django.urls import reverse
 
-from labcore.refusals import Busy, Invalid, NotFound
-from labcore.words import duration_text, time_text
-from reservations.models import Allocation, Reservation
+from labcore.codes import EndReason
+from labcore.refusals import Invalid, NotFound
+from labcore.time_words import duration_text, time_text
+from reservations.models import Allocation, Device, NoticeKind, Reservation, State
+from reservations.scheduling.devices import Use
+from reservations.scheduling.limits.policy_keys import Policy
 from reservations.services.booking import changes
 from reservations.services.core import audit, policy
 from reservations.services.core.actors import SYSTEM, Actor, zone_of
+from reservations.services.core.containment import contained
 from reservations.services.core.locking import placement_lock
 from reservations.services.notify import notices
 from reservations.services.placement.planner import Planner
-from reservations.services.usage.samples import Reading
 
-State = Reservation.State
 LINK_SALT = "labctl.idle"
 LINK_LIFE = timedelta(days=7)
 
@@ -26,26 +27,36 @@ LINK_LIFE = timedelta(days=7)
 def review(now: datetime) -> None:
     rules = policy.current()
     for reservation in _unused(now):
-        after = rules.idle_after if reservation.last_used else rules.no_show_after
-        # Each write names the state that it was decided on, since a report of work can come at any moment.
-        unchanged = Reservation.objects.filter(
-            pk=reservation.pk,
-            state=State.ACTIVE,
-            idle_since=reservation.idle_since,
-            idle_asked=reservation.idle_asked,
-        )
-        if reservation.idle_since is None:
-            unchanged.update(idle_since=now)
-        elif after is None or now - reservation.idle_since < after:
-            continue
-        elif reservation.idle_asked is None:
-            with placement_lock():
-                if unchanged.update(idle_asked=now):
-                    _ask(reservation, now - reservation.idle_since, rules, now)
-        elif rules.idle_release and now - reservation.idle_asked >= rules.idle_release_after:
-            with placement_lock():
-                if _is_awaited(reservation, now) and unchanged.update(idle_asked=reservation.idle_asked):
-                    _release(reservation, now - reservation.idle_since, now)
+        with contained(f"the idle check of reservation {reservation.pk}", now):
+            _review_one(reservation, rules, now)
+
+
+def _review_one(reservation: Reservation, rules: Policy, now: datetime) -> None:
+    after = rules.idle_after if reservation.last_used else rules.no_show_after
+    # Each write names the state that it was decided on, since a report of work can come at any moment.
+    unchanged = Reservation.objects.filter(
+        pk=reservation.pk,
+        state=State.ACTIVE,
+        idle_since=reservation.idle_since,
+        idle_asked=reservation.idle_asked,
+    )
+    if reservation.idle_since is None:
+        unchanged.update(idle_since=now)
+    elif after is None or now - reservation.idle_since < after:
+        return
+    elif reservation.idle_asked is None:
+        with placement_lock():
+            if unchanged.update(idle_asked=now):
+                _ask(reservation, now - reservation.idle_since, rules, now)
+    elif rules.idle_release and now - reservation.idle_asked >= rules.idle_release_after:
+        with placement_lock():
+            still_idle = unchanged.uses(now).get(reservation.pk, Use.UNKNOWN).known_idle  # A run may be new.
+            if (
+                still_idle
+                and _is_awaited(reservation, now)
+                and unchanged.update(idle_asked=reservation.idle_asked)
+            ):
+                _release(reservation, now - reservation.idle_since, now)
 
 
 def keep(reservation: Reservation, *, actor: Actor, now: datetime) -> Reservation:
@@ -53,8 +64,7 @@ def keep(reservation: Reservation, *, actor: Actor, now: datetime) -> Reservatio
     changes.require_owner(actor, reservation)
     with placement_lock():
         reservation.refresh_from_db()
-        if reservation.state == State.ENDED:
-            raise Busy(f"{reservation} has ended ({reservation.end_reason}). Book a new one.", code="ended")
+        changes.require_open(reservation)
         reservation.idle_since = reservation.idle_asked = None
         reservation.save(update_fields=["idle_since", "idle_asked"])
         audit.record("reservation.kept", actor, reservation, now=now)
@@ -88,14 +98,15 @@ def answer_link(token: str, answer: str, *, now: datetime) -> Reservation:
 
 def _unused(now: datetime) -> list[Reservation]:
     """Those whose every device is known to be idle. For the others, the time unused starts over."""
-    held = Allocation.objects.filter(live=True, reservation__state=State.ACTIVE, start__lte=now)
-    idle: dict[int, bool] = defaultdict(lambda: True)
-    for allocation in held.select_related("device__host"):
-        device = allocation.device
-        # A device that its holder cannot open yet is not idle by their choice.
-        usable = device.host.online and not (device.fault or device.quarantine or device.waiting_for)
-        idle[allocation.reservation_id] &= usable and Reading.of(device).idle
-    unused = [pk for pk, is_idle in idle.items() if is_idle]
+    # A device that its holder cannot open is not idle by their choice.
+    unusable = (
+        Q(device__in=Device.objects.with_outage())
+        | Q(device__waiting_for__gt="")
+        | Q(device__host__online=False)
+    )
+    hindered = Allocation.objects.live().filter(unusable).values("reservation")
+    running = Reservation.objects.filter(state=State.ACTIVE, start__lte=now).exclude(pk__in=hindered)
+    unused = [pk for pk, use in running.uses(now).items() if use.known_idle]
     counting = Reservation.objects.filter(state=State.ACTIVE, idle_since__isnull=False).exclude(pk__in=unused)
     for pk in counting.values_list("pk", flat=True):
         Reservation.objects.filter(pk=pk).update(idle_since=None, idle_asked=None)
@@ -118,7 +129,7 @@ def _is_awaited(reservation: Reservation, now: datetime) -> bool:
     return False
 
 
-def _ask(reservation: Reservation, unused: timedelta, rules: policy.Policy, now: datetime) -> None:
+def _ask(reservation: Reservation, unused: timedelta, rules: Policy, now: datetime) -> None:
     what = "has been idle" if reservation.last_used else "has not been used"
     subject = f"{reservation} {what} for {duration_text(unused)}"
     text = f"{subject}. Do you still need it?"
@@ -129,14 +140,14 @@ def _ask(reservation: Reservation, unused: timedelta, rules: policy.Policy, now:
     page = reverse("idle-link", args=[link_token(reservation, now)])
     links = [("Keep it", page), ("Release it", f"{page}?answer=release")]
     # A mail that warns of work being ended cannot be turned off.
-    kind = "idle_release" if rules.idle_release else "idle"
+    kind = NoticeKind.IDLE_RELEASE if rules.idle_release else NoticeKind.IDLE
     notices.tell(reservation.user, kind, text, now=now, subject=subject, reservation=reservation, links=links)
     audit.record("reservation.idle_asked", SYSTEM, reservation, subject, now=now)
 
 
 def _release(reservation: Reservation, unused: timedelta, now: datetime) -> None:
-    reason = Reservation.EndReason.IDLE if reservation.last_used else Reservation.EndReason.NO_SHOW
+    reason = EndReason.IDLE if reservation.last_used else EndReason.NO_SHOW
     detail = f"It was unused for {duration_text(unused)}, and someone was waiting."
     changes.end(reservation, reason, detail, actor=SYSTEM, now=now)
     text = f"{reservation} was released. {detail}"
-    notices.tell(reservation.user, "ended", text, now=now, reservation=reservation, urgent=True)
+    notices.tell(reservation.user, NoticeKind.ENDED, text, now=now, reservation=reservation, urgent=True)

@@ -1,21 +1,24 @@
 """Books devices: now, later, or as soon as they are free."""
 
-from datetime import datetime, tzinfo
+from collections import defaultdict
+from datetime import datetime
 
-from labcore.refusals import Invalid, Refusal
-from labcore.words import listing, plural, time_text
-from reservations.models import Reservation
+from labcore.refusals import Refusal
+from labcore.requests import Request, parse_request
+from labcore.words import plural
+from reservations.models import Host, NoticeKind, Reservation, State
 from reservations.scheduling.limits.quotas import Allowance
 from reservations.scheduling.placement.demand import Demand
 from reservations.scheduling.placement.search import Placement
 from reservations.scheduling.windows import Window
 from reservations.services.booking import drafts
 from reservations.services.booking.drafts import Booking
-from reservations.services.core.actors import Actor, zone_of
+from reservations.services.core.actors import Actor
 from reservations.services.placement import (
     allowances,
     continuation,
     deadlines,
+    explanations,
     messages,
     queue,
     renewal,
@@ -24,26 +27,23 @@ from reservations.services.placement import (
 from reservations.services.placement.planner import Planner, planning
 from reservations.services.placement.slots import Finder, Slot
 
-State = Reservation.State
-
 
 def reserve(booking: Booking, *, actor: Actor, now: datetime) -> Reservation:
-    zone, near = booking.zone_for(actor), booking.near(actor)
-    with planning(now) as planner:
+    near = booking.near(actor)
+    with planning(now, booking.zone_for(actor)) as planner:
         if earlier := drafts.booked_before(booking, drafts.holder(booking, actor)):
             return earlier
         reservation, window = drafts.draft(planner, booking, actor)
         deadlines.catch_up(planner)
         demand = checked_demand(planner, reservation, window, [near.pk] if near else [])
-        window = rounding.after_printed_end(planner, reservation, demand, window)
+        if booking.to_the_minute:
+            window = rounding.after_printed_end(planner, reservation, demand, window)
         allowance = allowances.allowance(planner, reservation)
-        demand = within_limits(reservation, demand, window, allowance, zone, can_wait=booking.wait)
+        demand = within_limits(planner, reservation, demand, window, allowance, can_wait=booking.wait)
 
-        allowed = (
-            demand if reservation.exempt or not booking.wait else _allowed(demand, window, allowance, zone)
-        )
-        placement = continuation.place(planner, reservation, allowed, window, zone)
-        finder = Finder(planner, demand, None if reservation.exempt else allowance, zone)
+        allowed = demand if reservation.exempt or not booking.wait else _allowed(demand, window, allowance)
+        placement = continuation.place(planner, reservation, allowed, window)
+        finder = Finder(planner, demand, None if reservation.exempt else allowance)
         if placement:
             reservation.state = State.ACTIVE if window.start <= now else State.SCHEDULED
         elif booking.wait:
@@ -53,26 +53,28 @@ def reserve(booking: Booking, *, actor: Actor, now: datetime) -> Reservation:
 
         if placement:
             planner.put(reservation, placement)
-            continuation.join_next(planner, reservation, zone)
-            _bound_renewal(planner, reservation, zone)
+            continuation.join_next(planner, reservation)
+            _bound_renewal(planner, reservation)
         else:
             reservation.save()
         messages.record(planner, reservation, "booked", actor)
         if reservation.user != actor.user:
             has = f"has {messages.place(planner, reservation)}" if placement else "is waiting"
-            messages.tell(planner, reservation, "changed", f"{actor} booked for you. {reservation} {has}.")
+            messages.tell(
+                planner, reservation, NoticeKind.CHANGED, f"{actor} booked for you. {reservation} {has}."
+            )
         renewal.warn_those_blocked(planner)
     return reservation
 
 
 def find_slots(booking: Booking, *, actor: Actor, now: datetime, limit: int = 5) -> list[Slot]:
     """The earliest options from the booking's start. It books nothing, and so takes no lock."""
-    planner, zone, near = Planner(now), booking.zone_for(actor), booking.near(actor)
+    planner, near = Planner(now, booking.zone_for(actor)), booking.near(actor)
     reservation, window = drafts.draft(planner, booking, actor)
     demand = checked_demand(planner, reservation, window, [near.pk] if near else [])
     allowance = allowances.allowance(planner, reservation)
-    demand = within_limits(reservation, demand, window, allowance, zone, can_wait=True)
-    return Finder(planner, demand, None if reservation.exempt else allowance, zone).from_time(window, limit)
+    demand = within_limits(planner, reservation, demand, window, allowance, can_wait=True)
+    return Finder(planner, demand, None if reservation.exempt else allowance).from_time(window, limit)
 
 
 def sooner_elsewhere(wait: Reservation, *, now: datetime) -> Slot | None:
@@ -88,52 +90,51 @@ def sooner_elsewhere(wait: Reservation, *, now: datetime) -> Slot | None:
     except Refusal:
         return None
     allowance = None if wait.exempt else allowances.allowance(planner, wait)
-    finder = Finder(
-        planner, demand.within(demand.host_ids - {wait.only_host_id}), allowance, zone_of(wait.user)
-    )
+    finder = Finder(planner, demand.within(demand.host_ids - {wait.only_host_id}), allowance)
     start = max(now, wait.not_before or now)
     found = finder.from_time(Window(start, start + wait.duration), 1)
     return found[0] if found and (wait.start is None or found[0].start < wait.start) else None
 
 
 def checked_demand(planner: Planner, reservation: Reservation, window: Window, near: list[int]) -> Demand:
+    check_names(parse_request(reservation.request))
     demand = planner.demand(reservation, near, window)
-    for need in (need for need in demand.units[0] if need.labels):
-        board = planner.board(need.host_id)
-        labels = [device.label for device in board.devices]
-        if unknown := sorted(need.labels.difference(labels)):
-            raise Invalid(
-                f"{board.name} has no {listing(unknown, 'or')}. It has {listing(labels)}.",
-                code="no_such_devices",
-            )
     return demand if reservation.exempt else allowances.on_project_hosts(demand, reservation.project)
 
 
+def check_names(request: Request) -> None:
+    labels = defaultdict(list)
+    for host, _, label in (name.partition("/") for name in request.names):
+        labels[host].append(label)
+    for host, its in labels.items():
+        Host.named(host).devices_named(its)
+
+
 def within_limits(
+    planner: Planner,
     reservation: Reservation,
     demand: Demand,
     window: Window,
     allowance: Allowance,
-    zone: tzinfo,
     *,
     can_wait: bool = False,
 ) -> Demand:
     """The part of the demand that the limits allow. What can wait is refused only if waiting cannot help."""
     if can_wait and not reservation.exempt:
         allowance = allowance.alone()
-    breach = allowance.breach(window, demand.least, zone)
+    breach = allowance.breach(window, demand.least)
     if reservation.exempt:
         if breach:
-            reservation.remarks.append(f"As an admin you booked past the rule {breach.details['rule']}.")
+            reservation.remarks.append(f"As an admin you booked past the rule {breach.rule}.")
         return demand
     if breach:
-        raise breach
-    return _allowed(demand, window, allowance, zone)
+        raise explanations.over_limit(breach, planner.clock)
+    return _allowed(demand, window, allowance)
 
 
-def _allowed(demand: Demand, window: Window, allowance: Allowance, zone: tzinfo) -> Demand:
+def _allowed(demand: Demand, window: Window, allowance: Allowance) -> Demand:
     """TPU hosts and slices differ in size, so the limits may allow some and not others."""
-    sizes = {size for size in set(map(demand.size, demand.units)) if not allowance.breach(window, size, zone)}
+    sizes = {size for size in set(map(demand.size, demand.units)) if not allowance.breach(window, size)}
     return demand.only(unit for unit in demand.units if demand.size(unit) in sizes)
 
 
@@ -141,8 +142,8 @@ def _join_queue(finder: Finder, wait: Reservation, window: Window) -> Placement 
     planner = finder.planner
     wait.state, wait.waited = State.WAITING, True
     wait.not_before = window.start if window.start > planner.now else None
-    if finder.allowance and (breach := finder.allowance.breach(window, finder.demand.least, finder.zone)):
-        wait.remarks.append(f"It waits within the rule {breach.details['rule']}.")
+    if finder.allowance and (breach := finder.allowance.breach(window, finder.demand.least)):
+        wait.remarks.append(f"It waits within the rule {breach.rule}.")
     if queue.holds_its_share(planner, wait):
         held = plural(planner.policy.held_waits, "wait")
         wait.remarks.append(f"Only your first {held} can hold a slot. This one gets its own as those start.")
@@ -156,17 +157,17 @@ def _join_queue(finder: Finder, wait: Reservation, window: Window) -> Placement 
     elif found.window.start <= planner.now:
         wait.state = State.ACTIVE
     elif end := finder.latest_end(window):
-        wait.remarks.append(f"With an end up to {time_text(end, finder.zone, planner.now)} it need not wait.")
+        wait.remarks.append(f"With an end up to {planner.clock.text(end)} it need not wait.")
     return found
 
 
-def _bound_renewal(planner: Planner, reservation: Reservation, zone: tzinfo) -> None:
+def _bound_renewal(planner: Planner, reservation: Reservation) -> None:
     if (
         reservation.renew
         and reservation.state == State.ACTIVE
         and (limit := renewal.limit_of(planner, reservation))
     ):
-        until = time_text(limit, zone, planner.now)
+        until = planner.clock.text(limit)
         reservation.renewal_limit = limit
         reservation.remarks.append(f"It can be renewed only until {until}: its devices are booked from then.")
         reservation.save(update_fields=["renewal_limit", "remarks"])

@@ -5,9 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
 
+from labcore.codes import EndReason
 from labcore.refusals import Busy, Forbidden, Invalid
-from labcore.words import iso_text, plural, time_text
-from reservations.models import Reservation, Series
+from labcore.words import plural
+from reservations.models import NoticeKind, Reservation, Series
+from reservations.scheduling.clock import Clock
 from reservations.scheduling.parsing.repeats import wall_times
 from reservations.scheduling.parsing.times import instant
 from reservations.services.booking import changes, drafts, reserving
@@ -17,8 +19,6 @@ from reservations.services.core.actors import Actor
 from reservations.services.core.locking import placement_lock
 from reservations.services.notify import notices
 from reservations.services.placement.planner import Planner
-
-CLASHES_SPELLED_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,11 @@ def book(
         raise Invalid("A repeating booking has fixed times, so it cannot wait.", code="bad_repeat")
     zone = booking.zone_for(actor)
     with placement_lock():
-        planner = Planner(now)
+        planner = Planner(now, zone)
         first, window = drafts.draft(planner, booking, actor)
-        planner.demand(first)  # What no host could ever give is one error, not a clash on every date.
+        # What no host could ever give is one error, not a clash on every date.
+        reserving.check_names(booking.request)
+        planner.demand(first)
         walls = wall_times(window.start, zone, every, count, until)
         occurrences = [
             _book_one(booking, number, wall, window.length, actor, now) for number, wall in enumerate(walls)
@@ -63,10 +65,10 @@ def book(
             transaction.set_rollback(True)
             return Outcome(None, [replace(one, reservation=None) for one in occurrences])
         if not booked or (len(booked) < len(occurrences) and not skip_clashes):
-            raise _clashes(occurrences, booking, actor, now)
+            raise _clashes(occurrences, planner.clock)
         if not (series := booked[0].series):  # A repeated request finds its reservations already in one.
             rule = f"every {' '.join(every.lower().split()).removeprefix('every ')}"
-            series = Series.objects.create(user=first.user, rule=rule, time_zone=zone.key)
+            series = Series.objects.create(user=first.user, rule=rule, time_zone=str(zone)[:64])
             Reservation.objects.filter(pk__in=[one.pk for one in booked]).update(series=series)
             text = f"{booking.request} {rule}, {plural(len(booked), 'time')}."
             audit.record("series.booked", actor, f"Series {series.pk}", text, now=now)
@@ -86,13 +88,13 @@ def cancel(
     if from_reservation and from_reservation.series_id != series.pk:
         raise Invalid(f"{from_reservation} is not part of series {series.pk}.")
     with placement_lock():
-        rest = series.reservations.filter(state=Reservation.State.SCHEDULED, start__gt=now)
+        rest = series.reservations.not_begun(now)
         if from_reservation:
             rest = rest.filter(pk__gte=from_reservation.pk)
-        cancelled = changes.end_many(rest, Reservation.EndReason.CANCELLED, actor=actor, now=now)
+        cancelled = changes.end_many(rest, EndReason.CANCELLED, actor=actor, now=now)
         if cancelled and actor.user != series.user:
             text = f"{actor} cancelled {plural(len(cancelled), 'reservation')} of your series {series.pk}."
-            notices.tell(series.user, "ended", text, now=now)
+            notices.tell(series.user, NoticeKind.ENDED, text, now=now)
     return cancelled
 
 
@@ -113,24 +115,24 @@ def _book_one(
         return Occurrence(start, start + length, refusal.message)
 
 
-def _clashes(occurrences: list[Occurrence], booking: Booking, actor: Actor, now: datetime) -> Busy:
-    zone = booking.zone_for(actor)
+def _clashes(occurrences: list[Occurrence], clock: Clock) -> Busy:
     clashes = [
         {
-            "start": iso_text(one.start, zone),
-            "end": iso_text(one.end, zone),
-            "start_text": time_text(one.start, zone, now),
+            "start": clock.iso(one.start),
+            "end": clock.iso(one.end),
+            "start_text": clock.text(one.start),
+            "end_text": clock.text(one.end),
             "clash": one.clash,
         }
         for one in occurrences
         if one.clash
     ]
-    lines = " ".join(f"{one['start_text']}: {one['clash']}" for one in clashes[:CLASHES_SPELLED_OUT])
-    advice = "Choose another time" + (", or skip the clashes" if len(clashes) < len(occurrences) else "")
+    free = len(occurrences) - len(clashes)
     return Busy(
         f"Nothing was booked: {len(clashes)} of {plural(len(occurrences), 'occurrence')} would clash. "
-        f"{lines} {advice}.",
+        f"Choose another time{', or skip the clashes' if free else ''}.",
         code="clashes",
         next_start=None,
         clashes=clashes,
+        free=free,
     )

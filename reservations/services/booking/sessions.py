@@ -4,18 +4,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from uuid import UUID
 
+from labcore.codes import EndReason, Origin
 from labcore.protocol import Event
 from labcore.refusals import Forbidden
 from labcore.text import plain
-from reservations.models import Host, Reservation, Session
+from reservations.models import Host, Reservation, Session, State
 from reservations.services.booking import changes, reserving
 from reservations.services.booking.drafts import Booking
 from reservations.services.core import audit, wake
 from reservations.services.core.actors import SYSTEM, Actor
-from reservations.services.core.locking import placement_lock
-from reservations.services.usage.summaries import summarize, summary
-
-__all__ = ["Facts", "attach", "close", "open_session", "summarize", "summary"]
+from reservations.services.core.locking import placement_lock, require_placement_lock
 
 LONGEST_COMMAND = 2000
 
@@ -25,7 +23,7 @@ class Facts:
     """What the agent knows of the command."""
 
     uuid: UUID
-    kind: str
+    kind: Origin
     pid: int
     start_ticks: int
     boot_id: str
@@ -58,29 +56,30 @@ def attach(reservation: Reservation, facts: Facts, *, actor: Actor, now: datetim
 
 
 def close(host: Host, uuid: UUID, event: Event, now: datetime) -> None:
-    """The host has seen the command end. Call under the placement lock."""
+    """The host has seen the command end."""
+    require_placement_lock()
     try:
         session = Session.objects.select_related("reservation__user").get(host=host, uuid=uuid, ended=None)
     except Session.DoesNotExist:
         return
     reservation = session.reservation
-    ends_reservation = session.booked and reservation.state != Reservation.State.ENDED
-    outcome = Reservation.EndReason.CRASHED if event.outcome == "crashed" else Reservation.EndReason.FINISHED
+    ends_reservation = session.booked and reservation.state != State.ENDED
+    outcome = EndReason.CRASHED if event.outcome == EndReason.CRASHED else EndReason.FINISHED
     if session.booked and _never_ran(reservation, now):
-        outcome = Reservation.EndReason.CANCELLED
+        outcome = EndReason.CANCELLED
     session.ended = max(session.started, min(now, datetime.fromtimestamp(max(event.at, 0), UTC)))
-    session.outcome = outcome.value
+    session.outcome = outcome
     session.save(update_fields=["ended", "outcome"])
     if ends_reservation:
         changes.end(reservation, outcome, plain(event.text), actor=SYSTEM, now=now)
     elif not session.booked:
-        audit.record(f"session.{outcome.value}", SYSTEM, reservation, f"pid {session.pid} on {host}", now=now)
+        audit.record(f"session.{outcome}", SYSTEM, reservation, f"pid {session.pid} on {host}", now=now)
     wake.hosts_changed([host.pk])
 
 
 def _never_ran(reservation: Reservation, now: datetime) -> bool:
-    cancelled = reservation.end_reason == Reservation.EndReason.CANCELLED
-    return cancelled or reservation.start is None or reservation.start > now
+    cancelled = reservation.end_reason == EndReason.CANCELLED
+    return cancelled or not reservation.has_begun(now)
 
 
 def _vouching_host(actor: Actor) -> Host:

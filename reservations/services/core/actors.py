@@ -7,6 +7,7 @@ from django.conf import settings
 
 from labcore.refusals import Forbidden
 from reservations.models import Host, User
+from reservations.scheduling.parsing.zones import zone_names
 
 
 @dataclass(frozen=True)
@@ -45,4 +46,6 @@ def require_admin(actor: Actor) -> None:
 
 
 def zone_of(user: User | None) -> ZoneInfo:
-    return ZoneInfo(user.time_zone if user and user.time_zone else settings.TIME_ZONE)
+    """Theirs, or the lab's: also if theirs has left the tz database, which must not fail a whole schedule."""
+    own = user and user.time_zone and zone_names().get(user.time_zone.lower())
+    return ZoneInfo(own or settings.TIME_ZONE)

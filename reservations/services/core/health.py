@@ -2,10 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from labcore.words import duration_text
+from labcore.time_words import duration_text
 from reservations.models import Heartbeat, Mail
 
 SWEEP = "sweep"
+SKIPPED = "skipped"  # Work on one row failed, and went on with the others.
 LISTENING = "listening"  # A web process was there to take reports.
 LISTENING_SINCE = "listening_since"
 LISTENING_BEAT = timedelta(seconds=5)
@@ -45,11 +46,17 @@ def oldest_unsent() -> Mail | None:
 def stale_warnings(now: datetime) -> list[str]:
     """Sentences for the admins' banner."""
     warnings = []
-    swept = last_beat(SWEEP) or last_beat(LISTENING_SINCE)
+    beats = dict(Heartbeat.objects.values_list("name", "at"))
+    swept = beats.get(SWEEP) or beats.get(LISTENING_SINCE)
     if swept and now - swept > STALE_SWEEP:
         warnings.append(
             f"Background work has not run for {duration_text(now - swept)}, so warnings, renewals and mail "
             "are late. Check that the worker, beat and Redis are running."
+        )
+    if SKIPPED in beats and now - beats[SKIPPED] < STALE_SWEEP:
+        warnings.append(
+            "Background work fails on something, and goes on with the rest. "
+            'The server\'s log names it, in a line with "Skipped".'
         )
     mail = oldest_unsent()
     if mail and now - mail.created > STALE_MAIL:

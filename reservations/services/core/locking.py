@@ -1,21 +1,57 @@
 """The one lab-wide lock around placement."""
 
+import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import connection, transaction
+from django.conf import settings
+from django.db import InterfaceError, OperationalError, connection, transaction
+
+from labcore.refusals import LockTimeout, NoDatabase, Refusal
 
 PLACEMENT_LOCK = 0x6C616263
+LOCK_NOT_AVAILABLE = "55P03"  # PostgreSQL's code.
+DATABASE_ERRORS = (OperationalError, InterfaceError)  # It is down or busy: no fault of any row.
+
+
+class _Thread(threading.local):
+    holds_lock = False
+
+
+_thread = _Thread()
 
 
 @contextmanager
 def placement_lock() -> Iterator[None]:
     """A transaction that no other placement runs beside. It may be nested.
 
-    Take it before any row lock. SQLite needs nothing more: its transactions begin IMMEDIATE.
+    Take it before any row lock. SQLite needs nothing more: its transactions begin IMMEDIATE. After
+    LOCK_TIMEOUT_SECONDS either engine gives up with an error, which `refusal_for` recognises.
     """
+    held_before = _thread.holds_lock
     with transaction.atomic():
-        if connection.vendor == "postgresql":
+        if connection.vendor == "postgresql" and not held_before:
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [PLACEMENT_LOCK])
-        yield
+                cursor.execute(
+                    "SELECT set_config('lock_timeout', %s, true), pg_advisory_xact_lock(%s)",
+                    [f"{settings.LOCK_TIMEOUT_SECONDS}s", PLACEMENT_LOCK],
+                )
+        _thread.holds_lock = True
+        try:
+            yield
+        finally:
+            _thread.holds_lock = held_before
+
+
+def require_placement_lock() -> None:
+    if not _thread.holds_lock:
+        raise AssertionError("This must be called under the placement lock.")
+
+
+def refusal_for(error: Exception) -> Refusal:
+    """The 503 for one of the DATABASE_ERRORS."""
+    cause = error.__cause__
+    timed_out = getattr(cause, "sqlstate", "") == LOCK_NOT_AVAILABLE
+    timed_out |= getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY
+    return LockTimeout() if timed_out else NoDatabase()

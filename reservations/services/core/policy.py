@@ -12,8 +12,6 @@ from reservations.services.core import audit, background
 from reservations.services.core.actors import Actor, require_admin
 from reservations.services.core.locking import placement_lock
 
-__all__ = ["LIMIT_KEYS", "Policy", "Setting", "clean_limits", "current", "describe", "update"]
-
 
 @dataclass(frozen=True)
 class Setting:

@@ -11,3 +11,9 @@ def new_token(prefix: str) -> str:
 def digest(token: str) -> str:
     # A random 256-bit token cannot be guessed, so a slow hash would add nothing.
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def bearer_token(authorization: str) -> str | None:
+    """The token in an Authorization header."""
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None

@@ -14,6 +14,7 @@ from django.db.models import F
 
 from reservations.models import Host
 from reservations.services.core import courier
+from reservations.services.core.locking import require_placement_lock
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,8 @@ listeners: list[Listener] = []  # Those of this process, which need no Redis to 
 
 
 def hosts_changed(host_ids: Iterable[int]) -> None:
-    """Call inside the transaction that changes these hosts' schedules, under the placement lock."""
+    """Call inside the transaction that changes these hosts' schedules."""
+    require_placement_lock()
     ids = sorted(set(host_ids))
     if ids:
         Host.objects.filter(pk__in=ids).update(revision=F("revision") + 1)

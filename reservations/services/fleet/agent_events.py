@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from datetime import datetime, timedelta
 
+from labcore.codes import ENDINGS, EventKind, OrderAction
 from labcore.protocol import Event, ProcessInfo
 from labcore.text import plain
-from labcore.words import plural
-from reservations.models import Host, Reservation, User
+from labcore.words import owner_text, plural
+from reservations.models import Host, NoticeKind, Reservation, User
 from reservations.services.booking import sessions
 from reservations.services.core import audit
 from reservations.services.core.actors import SYSTEM
+from reservations.services.core.locking import require_placement_lock
 from reservations.services.fleet import incidents, orders
 from reservations.services.fleet.inventory import as_uuid
 from reservations.services.notify import notices
@@ -19,31 +21,25 @@ MOST_NAMED = 8
 MOST_NOTICES = 2  # For one cause: the job, and the workers that are found a moment later.
 ONE_HAND_OVER = timedelta(minutes=10)
 LONGEST_COMMAND = 80
-CAUSES = {
-    "expired": "had run out of time",
-    "released": "was released",
-    "finished": "ended with its command",
-    "crashed": "ended when its command crashed",
-    "idle": "was released as idle",
-    "reclaimed": "was reclaimed by an admin",
-}
 
 
 def apply(host: Host, event: Event, now: datetime) -> None:
-    """Call under the placement lock."""
+    require_placement_lock()
     subject = as_uuid(event.subject)
-    if event.kind == "session_ended":  # A session closes only once, so this needs no record.
+    if event.kind == EventKind.SESSION_ENDED:  # A session closes only once, so this needs no record.
         if subject:
             sessions.close(host, subject, event, now)
         return
     if host.events.filter(uuid=event.uuid[:64]).exists():
         return
     host.events.create(uuid=event.uuid[:64], kind=event.kind, at=now, text=plain(event.text))
-    if event.kind == "mended" and event.problem:
+    if event.kind == EventKind.MENDED and event.problem:
         incidents.add_mended(host, event.problem, now)
-    elif event.kind == "order_step" and subject and (order := host.orders.filter(uuid=subject).first()):
+    elif (
+        event.kind == EventKind.ORDER_STEP and subject and (order := host.orders.filter(uuid=subject).first())
+    ):
         orders.record_step(order, event, now)
-    elif event.kind == "processes_ended":
+    elif event.kind == EventKind.PROCESSES_ENDED:
         _processes_ended(host, event, now)
 
 
@@ -60,7 +56,7 @@ def _processes_ended(host: Host, event: Event, now: datetime) -> None:
         owner = people.get(name)
         theirs = reservation if reservation and reservation.user == owner else None
         if theirs and theirs.end_reason:
-            why = f"{theirs} {CAUSES.get(theirs.end_reason, 'had ended')}."
+            why = f"{theirs} {ENDINGS[theirs.end_reason]}."
         elif order:
             why = "An admin ordered it." + (f" The reason: {order.reason}" if order.reason else "")
         else:
@@ -68,21 +64,28 @@ def _processes_ended(host: Host, event: Event, now: datetime) -> None:
         count = plural(len(processes), "process", "processes")
         # Others can read a reservation's history, so it names no commands.
         pids = ", ".join(str(process.pid) for process in processes)
-        text = f"{count} of {plain(name) or 'no known owner'} on {host}: pid {pids}"
+        text = f"{count} of {owner_text(plain(name))} on {host}: pid {pids}"
         audit.record("processes.ended", SYSTEM, theirs or host, text, now=now)
-        watching = order and order.action == "cleanup"
-        if owner and not watching and not _told_enough(owner, why, now):
+        watching = order and order.action == OrderAction.CLEANUP
+        cause = f"{event.kind} {host.pk} {subject}"
+        if owner and not watching and not _told_enough(owner, cause, now):
             subject_line = f"Ended {count} of yours on {host}"
             text = f"{subject_line}: {_named(processes)}. {why}".strip()
             notices.tell(
-                owner, "ended", text, now=now, subject=subject_line, reservation=theirs, host_ids=[host.pk]
+                owner,
+                NoticeKind.ENDED,
+                text,
+                now=now,
+                subject=subject_line,
+                reservation=theirs,
+                host_ids=[host.pk],
+                cause=cause,
             )
 
 
-def _told_enough(owner: User, why: str, now: datetime) -> bool:
+def _told_enough(owner: User, cause: str, now: datetime) -> bool:
     """A pool that replaces its workers gives a new event at every look. The audit log has them all."""
-    told = owner.notices.filter(kind="ended", text__startswith="Ended ", created__gt=now - ONE_HAND_OVER)
-    return told.filter(text__endswith=why).count() >= MOST_NOTICES
+    return owner.notices.filter(cause=cause, created__gt=now - ONE_HAND_OVER).count() >= MOST_NOTICES
 
 
 def _named(processes: list[ProcessInfo]) -> str:

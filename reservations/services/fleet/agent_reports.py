@@ -1,31 +1,27 @@
 """Takes in an agent's report. One that says nothing new takes no lock, and two queries."""
 
 import hashlib
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any
 
-from django.conf import settings
-from django.db import InterfaceError, OperationalError, transaction
-
+from labcore.codes import IncidentKind
 from labcore.protocol import Problem, Report
 from labcore.refusals import Invalid
 from labcore.text import plain
-from labcore.words import listing
+from labcore.versions import PROTOCOL
+from labcore.words import devices_text
 from reservations.models import Allocation, Device, Host, Notice
 from reservations.services.core import audit, background, wake
 from reservations.services.core.actors import SYSTEM
+from reservations.services.core.containment import contained
 from reservations.services.core.locking import placement_lock
 from reservations.services.fleet import agent_events, hosts, incidents, inventory
 from reservations.services.notify import notices
 from reservations.services.placement import deadlines
 from reservations.services.usage import samples
-
-log = logging.getLogger(__name__)
 
 MOST_DEVICES = 256
 LONGEST_KEY = 128
@@ -41,7 +37,7 @@ def receive(host: Host, report: Report, now: datetime) -> Later | None:
     """
     _check(report)
     stock = inventory.compare(host, report)
-    since, heard = host.sampled, _heard_until(host, now)
+    since, heard = host.sampled, host.heard_lately(now)
     sample = since is None or now - since >= samples.PERIOD or any(c.notable for c in stock.changes)
     facts = _facts(report) | {"last_seen": now, "sampled": now if sample else since}
     digest = _digest(host, report, stock.devices)
@@ -79,8 +75,9 @@ def _apply(
     Host.objects.filter(pk=host.pk).update(
         **_differing(host, facts | {"online": True, "problems_digest": digest})
     )
+    # An agent repeats a report until it is answered, so one part that always fails would cut it off.
     for event in report.events:
-        with _contained(host):
+        with contained(f"an event from {host}", now):
             agent_events.apply(host, event, now)
     if report.settled:
         _settle(host, report.settled)
@@ -88,20 +85,8 @@ def _apply(
         here = Notice.objects.filter(hosts=host, pk__in=report.notices_shown)
         notices.mark_shown(list(here.values_list("pk", flat=True)), now)
     if report.deadline_passed:
-        with _contained(host):
+        with contained(f"the deadlines that {host} reported", now):
             deadlines.advance(now)
-
-
-@contextmanager
-def _contained(host: Host) -> Iterator[None]:
-    """An agent repeats a report until it is answered, so one part that always fails would cut it off."""
-    try:
-        with transaction.atomic():
-            yield
-    except (OperationalError, InterfaceError):
-        raise
-    except Exception:
-        log.exception("Part of a report from %s was left out.", host)
 
 
 def _check(report: Report) -> None:
@@ -116,15 +101,12 @@ def _check(report: Report) -> None:
         raise Invalid("That is not an epoch that a server gave out.")
 
 
-def _heard_until(host: Host, now: datetime) -> bool:
-    return host.last_seen is not None and now - host.last_seen <= timedelta(seconds=settings.OFFLINE_SECONDS)
-
-
 def _facts(report: Report) -> dict[str, Any]:
     return {
         "agent_epoch": report.epoch,
         "agent_revision": report.revision,
         "agent_version": plain(report.version),
+        "protocol": min(max(report.protocol, 0), PROTOCOL),
         "boot_id": report.boot_id,
         "address": plain(report.address),
         "mode": report.mode,
@@ -149,7 +131,7 @@ def _digest(host: Host, report: Report, devices: list[Device]) -> str:
         replace(each, since=0, processes=tuple(replace(one, memory_mb=None) for one in each.processes))
         for each in report.problems
     ]
-    missing = sorted(device.key for device in devices if device.fault == inventory.MISSING)
+    missing = sorted(device.key for device in devices if device.missing)
     basis = (problems, missing, _refuses_schedule(host, report))
     return hashlib.sha256(repr(basis).encode()).hexdigest()
 
@@ -158,7 +140,7 @@ def _refuses_schedule(host: Host, report: Report) -> bool:
     if report.epoch == host.epoch:
         # The host was read after the report was sent, so only a database that went back can be behind it.
         # It may have caught up since, and then only the agent has seen that.
-        seen_behind = any(problem.kind == "stale_schedule" for problem in report.problems)
+        seen_behind = any(problem.kind == IncidentKind.STALE_SCHEDULE for problem in report.problems)
         return report.revision > host.revision or (seen_behind and not host.replaces)
     return report.epoch != "" and host.replaces != f"{report.epoch}:{report.revision}"
 
@@ -171,12 +153,15 @@ def _problems(host: Host, report: Report, devices: list[Device], now: datetime) 
     problems = [
         problem
         for problem in report.problems
-        if problem.kind != "stale_schedule" and not (problem.devices and retired.issuperset(problem.devices))
+        if problem.kind != IncidentKind.STALE_SCHEDULE
+        and not (problem.devices and retired.issuperset(problem.devices))
     ]
-    failures = [problem for problem in problems if problem.kind == "failed_device"]
+    failures = [problem for problem in problems if problem.kind == IncidentKind.FAILED_DEVICE]
     explained = retired.union(*(problem.devices for problem in failures))
-    missing = [d for d in devices if d.fault == inventory.MISSING and d.key not in explained]
-    driver_down = not report.devices and any(p.kind in ("failed_device", "agent_trouble") for p in problems)
+    missing = [d for d in devices if d.missing and d.key not in explained]
+    driver_down = not report.devices and any(
+        p.kind in (IncidentKind.FAILED_DEVICE, IncidentKind.AGENT_TROUBLE) for p in problems
+    )
     if missing and not driver_down:
         problems.append(_missing(missing, now))
     if _refuses_schedule(host, report):
@@ -188,8 +173,8 @@ def _missing(devices: list[Device], now: datetime) -> Problem:
     names = [device.name for device in sorted(devices, key=lambda device: device.number)]
     return Problem(
         cause="missing_devices",
-        kind="failed_device",
-        summary=f"The host no longer finds {listing(names)}.",
+        kind=IncidentKind.FAILED_DEVICE,
+        summary=f"The host no longer finds {devices_text(names)}.",
         since=now.timestamp(),
         devices=tuple(device.key for device in devices),
         done="Stopped booking what is missing. Coming reservations move where they can.",
@@ -200,7 +185,7 @@ def _missing(devices: list[Device], now: datetime) -> Problem:
 def _stale(host: Host, now: datetime) -> Problem:
     return Problem(
         cause="stale_schedule",
-        kind="stale_schedule",
+        kind=IncidentKind.STALE_SCHEDULE,
         summary=f"{host} may know of reservations that the database lacks, as after a restore.",
         since=now.timestamp(),
         done="Its agent ends nothing, and takes no new reservation.",

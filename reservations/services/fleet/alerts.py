@@ -3,12 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
+from enum import Enum, auto
 
 from django.db.models import Q
 
-from labcore.words import duration_text, plural, time_text
-from reservations.models import Host, Incident, User
+from labcore.time_words import duration_text, time_text
+from labcore.words import devices_text, owner_text, plural
+from reservations.models import Host, Incident, NoticeKind, User
+from reservations.models.incidents import Told
 from reservations.services.core.actors import zone_of
+from reservations.services.core.containment import contained
 from reservations.services.core.locking import placement_lock
 from reservations.services.fleet import incidents
 from reservations.services.notify import notices, outbox
@@ -16,10 +20,31 @@ from reservations.services.notify import notices, outbox
 MOST_PROCESSES = 20
 
 
+class Status(Enum):
+    OPEN = auto()
+    STILL_OPEN = auto()
+    OPEN_AGAIN = auto()
+    CLOSED = auto()
+    ALREADY_MENDED = auto()
+
+    def __str__(self) -> str:
+        return self.name.replace("_", " ").capitalize()
+
+
+# What readers do not know yet: by whether the incident is closed, and what they were last told.
+NEWS: dict[tuple[bool, str], Status] = {
+    (False, Told.NOTHING): Status.OPEN,
+    (False, Told.OPEN): Status.STILL_OPEN,
+    (False, Told.CLOSED): Status.OPEN_AGAIN,
+    (True, Told.NOTHING): Status.ALREADY_MENDED,
+    (True, Told.OPEN): Status.CLOSED,
+}
+
+
 @dataclass(frozen=True)
 class IncidentUpdate:
     incident: Incident
-    status: str  # Open, Open again, Still open, Closed or Already mended.
+    status: Status
 
     @property
     def owners(self) -> set[str]:
@@ -29,24 +54,19 @@ class IncidentUpdate:
 def send_due(now: datetime) -> None:
     due = Incident.objects.filter(alert_due__lte=now)
     for host in Host.objects.filter(pk__in=due.values("host")):
-        with placement_lock():
+        with contained(f"the alerts of {host}", now), placement_lock():
             # What would be due in a moment goes along, instead of following in a mail of its own.
             batch = list(host.incidents.filter(alert_due__lte=now + incidents.GATHER).order_by("pk"))
             updates = [
-                IncidentUpdate(incident, status) for incident in batch if (status := _status(incident))
+                IncidentUpdate(incident, status)
+                for incident in batch
+                if (status := NEWS.get((incident.closed is not None, incident.told)))
             ]
             _announce(host, updates, now)
             for incident in batch:
-                incident.told, incident.told_at = "closed" if incident.closed else "open", now
+                incident.told, incident.told_at = Told.CLOSED if incident.closed else Told.OPEN, now
                 incident.alert_due = None if incident.closed else now + incidents.REMINDER
                 incident.save(update_fields=["told", "told_at", "alert_due"])
-
-
-def _status(incident: Incident) -> str:
-    """What readers do not know yet, if anything."""
-    if incident.closed:
-        return {"": "Already mended", "open": "Closed", "closed": ""}[incident.told]
-    return {"": "Open", "open": "Still open", "closed": "Open again"}[incident.told]
 
 
 def _announce(host: Host, updates: list[IncidentUpdate], now: datetime) -> None:
@@ -54,15 +74,17 @@ def _announce(host: Host, updates: list[IncidentUpdate], now: datetime) -> None:
     by_address: dict[str, list[User]] = defaultdict(list)
     for user in User.objects.filter(Q(is_staff=True) | Q(unix_name__in=owners), is_active=True):
         for item in updates:
-            if user.unix_name in item.owners and item.status == "Open":
+            if user.unix_name in item.owners and item.status == Status.OPEN:
                 text = f"{item.incident.summary} {item.incident.todo}".strip()
-                notice = notices.tell(user, "incident", text, now=now, host_ids=[host.pk], mail=False)
+                notice = notices.tell(
+                    user, NoticeKind.INCIDENT, text, now=now, host_ids=[host.pk], mail=False
+                )
                 notice.incident = item.incident
                 notice.save(update_fields=["incident"])
         if user.is_staff:
             # Not `notify_email`: root on any host can change that, and these mails show everyone's commands.
             by_address[user.email.lower()].append(user)
-        if not (user.is_staff and user.email) and notices.wants_mail(user, "incident"):
+        if not (user.is_staff and user.email) and notices.wants_mail(user, NoticeKind.INCIDENT):
             by_address[user.mail_address.lower()].append(user)
     for address, users in by_address.items():
         admin = any(user.is_staff and user.email.lower() == address for user in users)
@@ -89,7 +111,7 @@ def _subject(host: Host, updates: list[IncidentUpdate]) -> str:
     what = incidents.title(updates[0].incident) if len(updates) == 1 else plural(len(updates), "incident")
     if len(statuses) > 1:
         return f"{what} on {where}, {sum(item.incident.closed is None for item in updates)} open"
-    return f"{what} on {where}" if statuses == {"Open"} else f"{updates[0].status}: {what} on {where}"
+    return f"{what} on {where}" if statuses == {Status.OPEN} else f"{updates[0].status}: {what} on {where}"
 
 
 def _entry(item: IncidentUpdate, names: set[str] | None, zone: tzinfo, now: datetime) -> dict[str, object]:
@@ -97,7 +119,7 @@ def _entry(item: IncidentUpdate, names: set[str] | None, zone: tzinfo, now: date
     age = duration_text((incident.closed or now) - incident.opened)
     since = time_text(incident.opened, zone, now)
     facts = [
-        ("Devices", ", ".join(incident.devices)),
+        ("Devices", devices_text(incident.devices)),
         ("User", incident.unix_name),
         ("Since", f"{since}, for {age}" if incident.closed else f"{since}, {age} ago"),
         *(
@@ -111,16 +133,16 @@ def _entry(item: IncidentUpdate, names: set[str] | None, zone: tzinfo, now: date
     ]
     return {
         "title": incidents.title(incident),
-        "status": item.status,
+        "status": str(item.status),
         "closed": incident.closed is not None,
-        "summary": f"This is over: {incident.summary}" if item.status == "Closed" else incident.summary,
+        "summary": f"This is over: {incident.summary}" if item.status == Status.CLOSED else incident.summary,
         "facts": [(label, value) for label, value in facts if value],
     }
 
 
 def _process(process: dict[str, object], names: set[str] | None, now: datetime) -> str:
     started = process["started"]
-    parts = [f"pid {process['pid']}", f"of {process['user']}" if process["user"] else "of no known owner"]
+    parts = [f"pid {process['pid']}", f"of {owner_text(str(process['user']))}"]
     if process["sudo"]:
         parts.append("under sudo")
     if process["container"]:

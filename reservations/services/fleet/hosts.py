@@ -6,13 +6,15 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 
+from labcore.codes import EventKind
 from labcore.refusals import Busy, Invalid
 from labcore.words import quoted
 from reservations.config import tls
-from reservations.models import ApiToken, Device, Host, HostEvent, Link, Reservation
+from reservations.models import ApiToken, Device, Host, HostEvent, Link, NoticeKind, Reservation, State
 from reservations.models.hosts import new_epoch
 from reservations.services.core import audit, background, health, secrets, wake
 from reservations.services.core.actors import SYSTEM, Actor, require_admin
+from reservations.services.core.containment import contained
 from reservations.services.core.locking import placement_lock
 from reservations.services.fleet import incidents, targets
 from reservations.services.notify import notices
@@ -52,10 +54,6 @@ def rotate_token(host: Host, *, actor: Actor, now: datetime) -> str:
         wake.hosts_changed([host.pk])
         audit.record("host.token_rotated", actor, host, now=now)
     return token
-
-
-def find(name: str) -> Host:
-    return targets.find(name).host
 
 
 def by_token(token: str) -> Host | None:
@@ -140,32 +138,34 @@ def mark_silent(now: datetime) -> None:
         return
     with placement_lock():
         for host in silent:
-            # A report takes no lock, and may have come in since the query.
-            if silent.filter(pk=host.pk).update(online=False, problems_digest=""):
-                audit.record("host.offline", SYSTEM, host, now=now)
-                if not host.retired:
-                    incidents.add(host, incidents.silence(host, now), now)
-                _doubt_extensions(host, now)
+            with contained(f"the silence of {host}", now):
+                # A report takes no lock, and may have come in since the query.
+                if silent.filter(pk=host.pk).update(online=False, problems_digest=""):
+                    audit.record("host.offline", SYSTEM, host, now=now)
+                    if not host.retired:
+                        incidents.add(host, incidents.silence(host, now), now)
+                    _doubt_extensions(host, now)
 
 
 def _doubt_extensions(host: Host, now: datetime) -> None:
     """Those made between its last report and now were answered as if it would hear of them."""
     changed = Reservation.objects.filter(
         allocations__device__host=host,
-        state=Reservation.State.ACTIVE,
-        history__action__in=["reservation.extended", "reservation.moved"],
-        history__at__gte=host.last_seen,
+        state=State.ACTIVE,
+        changed__gte=host.last_seen,
     )
     for reservation in changed.select_related("user").distinct():
         text = (
             f"{reservation}'s new end is unconfirmed. {host} has not reported since before you changed it. "
             "Until it does, it may end your work at the old end, if another booking was next then."
         )
-        notices.tell(reservation.user, "ending", text, now=now, reservation=reservation, urgent=True)
+        notices.tell(reservation.user, NoticeKind.ENDING, text, now=now, reservation=reservation, urgent=True)
 
 
 def would_do(host: Host, now: datetime) -> list[HostEvent]:
     """What a host in watch mode would have done lately, newest first."""
     return list(
-        host.events.filter(kind="would_do", at__gt=now - WOULD_DO_AGE).order_by("-at")[:WOULD_DO_SHOWN]
+        host.events.filter(kind=EventKind.WOULD_DO, at__gt=now - WOULD_DO_AGE).order_by("-at")[
+            :WOULD_DO_SHOWN
+        ]
     )

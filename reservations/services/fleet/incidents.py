@@ -1,33 +1,33 @@
-"""Opens and closes incidents: one for each cause, for as long as it lasts. `alerts` mails them.
-
-Call these under the placement lock.
-"""
+"""Opens and closes incidents: one for each cause, for as long as it lasts. `alerts` mails them."""
 
 import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 
+from labcore.codes import ORPHANED_LOCKS, IncidentKind
 from labcore.protocol import Problem, ProcessInfo
 from labcore.text import plain
-from labcore.words import time_text
+from labcore.time_words import time_text
 from reservations.models import Host, Incident, Notice
+from reservations.models.incidents import Told
 from reservations.services.core import audit, policy
 from reservations.services.core.actors import SYSTEM, zone_of
+from reservations.services.core.locking import require_placement_lock
 from reservations.services.notify import notices
 
-TITLES = {
-    "lock_leftover": "Leftover TPU lockfile",
-    "lock_overdue": "TPU lock held past its reservation",
-    "lock_deleted": "Deleted TPU lockfile still held",
-    "lock_forked": "TPU chips held by a forked child",
-    "lock_idle": "TPU lock held with no chip open",
-    "unbooked_use": "Unbooked use",
-    "stuck_device": "Device would not clear",
-    "failed_device": "Failed device",
-    "silent_host": "Silent host",
-    "stale_schedule": "Host refuses its schedule",
-    "agent_trouble": "Agent in trouble",
+TITLES: dict[str, str] = {
+    IncidentKind.LOCK_LEFTOVER: "Leftover TPU lockfile",
+    IncidentKind.LOCK_OVERDUE: "TPU lock held past its reservation",
+    IncidentKind.LOCK_DELETED: "Deleted TPU lockfile still held",
+    IncidentKind.LOCK_FORKED: "TPU chips held by a forked child",
+    IncidentKind.LOCK_IDLE: "TPU lock held with no chip open",
+    IncidentKind.UNBOOKED_USE: "Unbooked use",
+    IncidentKind.STUCK_DEVICE: "Device would not clear",
+    IncidentKind.FAILED_DEVICE: "Failed device",
+    IncidentKind.SILENT_HOST: "Silent host",
+    IncidentKind.STALE_SCHEDULE: "Host refuses its schedule",
+    IncidentKind.AGENT_TROUBLE: "Agent in trouble",
 }
 GATHER = timedelta(seconds=2)  # Incidents with one root open together, and should share a mail.
 SETTLE = timedelta(seconds=10)  # How long a cause stays away before that is mailed; longer if it flaps.
@@ -42,6 +42,7 @@ def title(incident: Incident) -> str:
 
 def reconcile(host: Host, problems: Iterable[Problem], now: datetime) -> None:
     """Make the host's open incidents exactly these."""
+    require_placement_lock()
     current = {_cause(problem): problem for problem in problems}
     for incident in host.incidents.filter(closed=None):
         if problem := current.pop(incident.cause, None):
@@ -54,14 +55,15 @@ def reconcile(host: Host, problems: Iterable[Problem], now: datetime) -> None:
 
 
 def add(host: Host, problem: Problem, now: datetime) -> Incident:
+    require_placement_lock()
     incident = _recent(host, problem, now) or _new(host, problem, now)
-    if incident.pk is None and problem.kind.startswith("lock_"):
+    if incident.pk is None and problem.kind in ORPHANED_LOCKS:
         incident.alert_due = now  # The agent has watched it for some seconds already.
     if incident.closed:
         incident.longest_absence = max(incident.longest_absence, now - incident.closed)
         incident.closed = None
         incident.returns += 1
-        if incident.told == "open":  # Nobody has heard that it was gone.
+        if incident.told == Told.OPEN:  # Nobody has heard that it was gone.
             incident.alert_due = (incident.told_at or now) + REMINDER
         else:
             incident.alert_due = min(incident.alert_due or now + GATHER, now + GATHER)
@@ -72,6 +74,7 @@ def add(host: Host, problem: Problem, now: datetime) -> Incident:
 
 def add_mended(host: Host, problem: Problem, now: datetime) -> None:
     """Record what the agent repaired alone, as an incident that is already closed."""
+    require_placement_lock()
     incident = _recent(host, problem, now)
     if incident is None:
         incident = _new(host, problem, now)
@@ -89,7 +92,7 @@ def silence(host: Host, now: datetime) -> Problem:
     since = host.last_seen or now
     return Problem(
         cause="silent_host",
-        kind="silent_host",
+        kind=IncidentKind.SILENT_HOST,
         summary=f"{host} has not reported since {time_text(since, zone_of(None), now)}.",
         since=since.timestamp(),
         done="Marked it offline. Its reservations stand, and it takes no booking that starts now.",
@@ -126,7 +129,7 @@ def _close(incident: Incident, host: Host, now: datetime) -> None:
     incident.closed = now
     if not incident.returns:
         incident.alert_due = now + SETTLE
-    elif incident.told == "open":
+    elif incident.told == Told.OPEN:
         incident.alert_due = now + min(SETTLE + 3 * incident.longest_absence, FLAPPING)
     incident.save()
     # Advice to end a pid must not outlive the process.

@@ -7,13 +7,14 @@ from uuid import UUID
 from labcore.protocol import DeviceState, Report
 from labcore.text import plain
 from reservations.models import Device, Host
+from reservations.services.core.locking import require_placement_lock
 from reservations.services.fleet.incidents import stored
 from reservations.services.usage.samples import Change, Reading
 
-MISSING = "missing from the host"
 BEARS_ON_PLACEMENT = {"fault", "quarantine", "unmanaged", "unbooked_users", "kind", "model"}
 _GONE: dict[str, Any] = {
-    "fault": MISSING,
+    "missing": True,
+    "fault": "missing from the host",
     "granted": "",
     "processes": None,
     "unbooked_users": [],
@@ -55,7 +56,8 @@ def compare(host: Host, report: Report) -> Inventory:
 
 
 def save(host: Host, inventory: Inventory) -> None:
-    """Call under the placement lock if the inventory bears on placement."""
+    if inventory.bears_on_placement:
+        require_placement_lock()
     if inventory.edited:
         # An upsert is one plain statement, where bulk_update builds a CASE for every field and row.
         Device.objects.bulk_create(
@@ -96,10 +98,12 @@ def _values(state: DeviceState) -> dict[str, Any]:
         "nodes": list(info.nodes),
         "pci": info.pci,
         "unmanaged": plain(info.unmanaged),
+        "missing": False,
         "fault": plain(state.fault),
         "quarantine": plain(state.quarantine),
         "granted": str(as_uuid(state.granted) or ""),
         "waiting_for": plain(state.waiting_for),
+        "waiting_code": plain(state.waiting_code),
         "processes": None if state.processes is None else stored(state.processes),
         "unbooked_users": sorted(plain(name) for name in state.unbooked_users),
         "busy_percent": state.busy_percent,

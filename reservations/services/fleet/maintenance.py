@@ -7,13 +7,17 @@ from django.db import transaction
 
 from labcore.refusals import Invalid
 from labcore.text import plain
-from labcore.words import listing, quoted, time_text
-from reservations.models import Allocation, Maintenance, Reservation, User
+from labcore.time_words import time_text
+from reservations.models import Allocation, Maintenance, NoticeKind, Reservation, User
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.parsing.times import checked_window
+from reservations.scheduling.windows import Window
 from reservations.services.booking import drafts
 from reservations.services.core import audit, background
 from reservations.services.core.actors import Actor, require_admin, zone_of
 from reservations.services.core.locking import placement_lock
-from reservations.services.placement import messages, queue, rerouting
+from reservations.services.fleet import targets
+from reservations.services.placement import messages, rerouting
 from reservations.services.placement.planner import Planner, planning
 
 
@@ -38,7 +42,7 @@ def schedule(
     require_admin(actor)
     if len(reason) > drafts.LONGEST_NOTE:
         raise Invalid(f"The reason has {len(reason)} characters. Shorten it to {drafts.LONGEST_NOTE}.")
-    span = drafts.checked_window(start, None, end, zone_of(actor.user), now)
+    span = checked_window(start, None, end, Clock(zone_of(actor.user), now))
     with placement_lock():
         with planning(now) as planner:
             maintenance = _maintenance_on(target.strip())
@@ -76,35 +80,30 @@ def cancel(maintenance: Maintenance, *, actor: Actor, now: datetime) -> None:
             background.soon("sweep")
 
 
-def _maintenance_on(target: str) -> Maintenance:
-    name, slash, label = target.partition("/")
-    host = drafts.find_host(name)
-    devices = {device.label: device for device in host.devices.order_by("number")}
-    if slash and label.lower() not in devices:
-        raise Invalid(f"{host} has no {quoted(label)}. It has {listing(devices)}.", code="no_such_devices")
-    return Maintenance(host=host, device=devices.get(label.lower()))
+def _maintenance_on(text: str) -> Maintenance:
+    target = targets.find(text)
+    if not target.whole_host and len(target.devices) > 1:
+        raise Invalid("Maintenance is of one device or of a whole host. Plan it for each device in turn.")
+    return Maintenance(host=target.host, device=None if target.whole_host else target.devices[0])
 
 
 def _clear(planner: Planner, maintenance: Maintenance) -> Impact:
-    hit = Allocation.objects.filter(live=True, start__lt=maintenance.end, end__gt=maintenance.start)
+    hit = Allocation.objects.live().overlapping(Window(maintenance.start, maintenance.end))
     hit = (
         hit.filter(device=maintenance.device)
         if maintenance.device
         else hit.filter(device__host=maintenance.host)
     )
     impact = Impact(maintenance, [], [])
-    for reservation in queue.open_reservations().filter(pk__in=hit.values("reservation")):
+    for reservation in Reservation.objects.for_placement().filter(pk__in=hit.values("reservation")):
         why = _describe(maintenance, reservation.user, planner.now)
-        begun = (
-            reservation.state == Reservation.State.ACTIVE
-            or messages.window_of(reservation).start <= planner.now
-        )
+        begun = reservation.has_begun(planner.now)
         if not begun and rerouting.reroute(planner, reservation, why):
             impact.moved.append(reservation)
             continue
         impact.stuck.append(reservation)
         text = f"{reservation} runs into maintenance. {why} It stands, but its work may be interrupted."
-        messages.tell(planner, reservation, "changed", text, urgent=begun)
+        messages.tell(planner, reservation, NoticeKind.CHANGED, text, urgent=begun)
     return impact
 
 

@@ -6,17 +6,20 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import QuerySet
 
+from labcore.codes import EndReason, OrderAction, OrderState
+from labcore.features import ORDER_FEATURES
 from labcore.protocol import Event
 from labcore.refusals import Busy, Forbidden, Invalid, NotFound
 from labcore.text import plain
-from labcore.words import listing
-from reservations.models import Device, Host, Order, Reservation
+from labcore.words import devices_text, listing
+from reservations.models import Device, Host, NoticeKind, Order, Reservation, State
 from reservations.services.booking import changes
 from reservations.services.core import audit, wake
 from reservations.services.core.actors import SYSTEM, Actor, require_admin
-from reservations.services.core.locking import placement_lock
+from reservations.services.core.containment import contained
+from reservations.services.core.locking import placement_lock, require_placement_lock
 from reservations.services.fleet import targets
 from reservations.services.notify import notices
 
@@ -45,12 +48,11 @@ def preview(target: str, *, actor: Actor, now: datetime, keep_reservation: bool 
     if any(device.kind == "tpu" for device in devices):  # A host's chips have one holder and one lock.
         devices = tuple({*devices, *found.host.devices.filter(kind="tpu")})
     holding = Reservation.objects.filter(allocations__device__in=devices, allocations__live=True)
-    running = Q(state=Reservation.State.ACTIVE) | Q(start__lte=now, end__gt=now)
-    reservations = tuple(holding.filter(running).select_related("user").distinct().order_by("pk"))
+    reservations = tuple(holding.begun(now).select_related("user").distinct().order_by("pk"))
     others = [] if keep_reservation else Device.objects.filter(allocations__reservation__in=reservations)
     processes: dict[tuple[int, int], dict[str, Any]] = {}
     for device in _in_order({*devices, *others}):
-        for process in _work_on(device):
+        for process in device.work:
             entry = processes.setdefault((device.host_id, process["pid"]), {**process, "devices": []})
             entry["devices"].append(device.name)
     return Preview(found.host, _in_order(devices), reservations, tuple(processes.values()))
@@ -76,8 +78,8 @@ def reclaim(
                     "Nothing was ended. Look again.",
                     code="holder_changed",
                 )
-        order = _issue("clear", hit.host, hit.devices, reason, actor, now)
-        names = listing(device.name for device in hit.devices)
+        order = _issue(OrderAction.RECLAIM, hit.host, hit.devices, reason, actor, now)
+        names = devices_text(device.name for device in hit.devices)
         why = f" The reason: {reason}" if reason else ""
         for reservation in hit.reservations:
             if keep_reservation:
@@ -85,8 +87,10 @@ def reclaim(
                 audit.record("reservation.cleared", actor, reservation, reason, now=now)
             else:
                 text = f"{reservation} has ended: an admin reclaimed {names}.{why}"
-                changes.end(reservation, Reservation.EndReason.RECLAIMED, reason, actor=actor, now=now)
-            notices.tell(reservation.user, "reclaimed", text, now=now, reservation=reservation, urgent=True)
+                changes.end(reservation, EndReason.RECLAIMED, reason, actor=actor, now=now)
+            notices.tell(
+                reservation.user, NoticeKind.RECLAIMED, text, now=now, reservation=reservation, urgent=True
+            )
     return order
 
 
@@ -96,7 +100,7 @@ def cleanup(target: str = "", *, actor: Actor, now: datetime) -> Order:
     if user is None or not user.unix_name:
         raise Forbidden("This account has no Unix name, so no process is its own. Ask an admin to set one.")
     held = Device.objects.filter(
-        allocations__reservation__user=user, allocations__reservation__state=Reservation.State.ACTIVE
+        allocations__reservation__user=user, allocations__reservation__state=State.ACTIVE
     )
     found = targets.find(target or str(actor.vouched_by or _only_host(held)))
     if actor.vouched_by and actor.vouched_by != found.host:
@@ -106,7 +110,7 @@ def cleanup(target: str = "", *, actor: Actor, now: datetime) -> Order:
     devices = [
         device
         for device in found.devices
-        if device.name in theirs or any(process["user"] == user.unix_name for process in _work_on(device))
+        if device.name in theirs or any(process["user"] == user.unix_name for process in device.work)
     ]
     if not devices:
         raise Forbidden(
@@ -114,7 +118,7 @@ def cleanup(target: str = "", *, actor: Actor, now: datetime) -> Order:
             code="nothing_to_clean",
         )
     with placement_lock():
-        return _issue("cleanup", found.host, devices, "", actor, now)
+        return _issue(OrderAction.CLEANUP, found.host, devices, "", actor, now)
 
 
 def lift(target: str, *, actor: Actor, now: datetime) -> Order:
@@ -125,7 +129,7 @@ def lift(target: str, *, actor: Actor, now: datetime) -> Order:
         devices = [device for device in found.devices if device.quarantine]
         if not devices:
             raise Busy(f"Nothing on {found} is quarantined.", code="not_quarantined")
-        return _issue("lift", found.host, devices, "", actor, now)
+        return _issue(OrderAction.LIFT, found.host, devices, "", actor, now)
 
 
 def reset(target: str, *, actor: Actor, now: datetime) -> Order:
@@ -137,50 +141,56 @@ def reset(target: str, *, actor: Actor, now: datetime) -> Order:
         for device in found.devices:
             if device.kind != "gpu":
                 raise Invalid(f"{device} is not a GPU. To free a TPU, reclaim it.")
-            if work := _work_on(device):
+            if work := device.work:
                 pids = listing(str(process["pid"]) for process in work)
                 raise Busy(f"{device} has processes on it (pid {pids}). Reclaim it first.", code="in_use")
-        return _issue("reset", found.host, found.devices, "", actor, now)
+        return _issue(OrderAction.RESET, found.host, found.devices, "", actor, now)
 
 
 def get(uuid: UUID, *, actor: Actor) -> Order:
     order = Order.objects.select_related("host").filter(uuid=uuid).first()
     if order is None:
         raise NotFound(f"There is no order {uuid}.")
-    if not actor.is_admin and not (order.action == "cleanup" and order.by == actor.user):
+    if not actor.is_admin and not (order.action == OrderAction.CLEANUP and order.by == actor.user):
         raise Forbidden("This order is not yours.")
     return order
 
 
 def record_step(order: Order, event: Event, now: datetime) -> None:
-    """Call under the placement lock."""
+    require_placement_lock()
     if event.text:
         order.steps.append(_step(event.text, min(now, datetime.fromtimestamp(max(event.at, 0), UTC))))
-    if event.outcome in ("done", "failed"):
-        _finish(order, event.outcome, plain(event.text), now)
+    if event.outcome in (OrderState.DONE, OrderState.FAILED):
+        _finish(order, OrderState(event.outcome), plain(event.text), now)
     order.save()
 
 
 def expire(now: datetime) -> None:
-    overdue = Order.objects.filter(state="pending", expires__lte=now).select_related("host")
+    overdue = Order.objects.filter(state=OrderState.PENDING, expires__lte=now).select_related("host")
     if not overdue.exists():
         return
     with placement_lock():
         for order in overdue:
-            if not order.steps:
-                text = f"{order.host} did not take the order in time, and will not carry it out."
-            elif now >= order.expires + MAY_TAKE:
-                text = f"{order.host} began the order, and never said how it ended."
-            else:
-                continue
-            order.steps.append(_step(text, now))
-            _finish(order, "expired", text, now)
-            order.save()
+            with contained(f"order {order.uuid}", now):
+                _expire_one(order, now)
+
+
+def _expire_one(order: Order, now: datetime) -> None:
+    if not order.steps:
+        text = f"{order.host} did not take the order in time, and will not carry it out."
+    elif now >= order.expires + MAY_TAKE:
+        text = f"{order.host} began the order, and never said how it ended."
+    else:
+        return
+    order.steps.append(_step(text, now))
+    _finish(order, OrderState.EXPIRED, text, now)
+    order.save()
 
 
 def _issue(
-    action: str, host: Host, devices: Sequence[Device], reason: str, actor: Actor, now: datetime
+    action: OrderAction, host: Host, devices: Sequence[Device], reason: str, actor: Actor, now: datetime
 ) -> Order:
+    host.require(ORDER_FEATURES[action])
     order = Order.objects.create(
         host=host,
         action=action,
@@ -191,12 +201,12 @@ def _issue(
         expires=now + VALID_FOR,
     )
     names = ",".join(device.name for device in devices)
-    audit.record(f"order.{'reclaim' if action == 'clear' else action}", actor, names, reason, now=now)
+    audit.record(f"order.{action.name.lower()}", actor, names, reason, now=now)
     wake.hosts_changed([host.pk])
     return order
 
 
-def _finish(order: Order, state: str, text: str, now: datetime) -> None:
+def _finish(order: Order, state: OrderState, text: str, now: datetime) -> None:
     order.state = state
     audit.record(f"order.{state}", SYSTEM, order.host, text, now=now)
     wake.hosts_changed([order.host_id])
@@ -206,15 +216,11 @@ def _step(text: str, at: datetime) -> dict[str, str]:
     return {"at": at.isoformat(), "text": plain(text)}
 
 
-def _work_on(device: Device) -> list[dict[str, Any]]:
-    return [process for process in device.processes or () if not process.get("resident")]
-
-
 def _in_order(devices: Collection[Device]) -> tuple[Device, ...]:
     return tuple(sorted(devices, key=lambda device: (device.host_id, device.kind, device.number)))
 
 
-def _only_host(held: Any) -> str:
+def _only_host(held: QuerySet[Device]) -> str:
     names = sorted(set(held.values_list("host__name", flat=True)))
     if len(names) != 1:
         where = f"You hold devices on {listing(names)}." if names else "You hold no devices now."

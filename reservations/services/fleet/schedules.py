@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
-from typing import Any, cast
 
 from labcore import protocol
-from labcore.words import time_text
-from reservations.models import Allocation, Host, Reservation, Session
+from labcore.codes import OrderAction, OrderState
+from labcore.time_words import time_text
+from reservations.models import Allocation, Host, Reservation, Session, State
 from reservations.services.core.actors import zone_of
 from reservations.services.core.locking import placement_lock
 from reservations.services.notify import notices
@@ -31,8 +31,8 @@ def for_host(host: Host, now: datetime) -> protocol.Schedule:
 
 
 def _read(host: Host, now: datetime) -> protocol.Schedule:
-    devices = list(host.devices.order_by("kind", "number").values_list("pk", "key", "label", "retired"))
-    parts = _parts(host, {pk: key for pk, key, _, _ in devices}, now)
+    devices = list(host.devices.order_by("kind", "number").values_list("pk", "key", "label"))
+    parts = _parts(host, {pk: key for pk, key, _ in devices}, now)
     sessions = _sessions(host)
     return protocol.Schedule(
         host=host.name,
@@ -44,8 +44,8 @@ def _read(host: Host, now: datetime) -> protocol.Schedule:
         sessions=sessions,
         orders=_orders(host),
         notices=_notices(host, now),
-        names={key: label for _, key, label, _ in devices},
-        retired=tuple(key for _, key, _, retired in devices if retired or host.retired),
+        names={key: label for _, key, label in devices},
+        slice=host.slice.name if host.slice else "",
     )
 
 
@@ -73,7 +73,7 @@ def _ended_waits(
 ) -> tuple[protocol.Reservation, ...]:
     """Ended reservations that a command may still be waiting for. They have nothing to hand over."""
     absent = {session.reservation_uuid for session in sessions} - {part.uuid for part in parts}
-    ended = Reservation.objects.filter(uuid__in=absent, state=Reservation.State.ENDED).select_related("user")
+    ended = Reservation.objects.filter(uuid__in=absent, state=State.ENDED).select_related("user")
     return tuple(_part(reservation, (), (), now) for reservation in ended) if absent else ()
 
 
@@ -87,9 +87,9 @@ def _part(
         start=(reservation.start or now).timestamp(),
         end=(reservation.end or now).timestamp(),
         devices=keys,
-        ended=reservation.state == Reservation.State.ENDED,
+        ended=reservation.state == State.ENDED,
         end_reason=reservation.end_reason,
-        origin=cast(protocol.Origin, reservation.origin),
+        origin=reservation.origin,
         end_text=time_text(reservation.end or now, zone_of(reservation.user), now),
         signal=reservation.signal,
         signal_seconds=reservation.signal_seconds,
@@ -124,7 +124,7 @@ def _sessions(host: Host) -> tuple[protocol.OpenSession, ...]:
             str(uuid),
             str(reservation),
             user or "",
-            cast(protocol.Origin, kind),
+            kind,
             pid,
             ticks,
             boot_id,
@@ -135,20 +135,20 @@ def _sessions(host: Host) -> tuple[protocol.OpenSession, ...]:
 
 
 def _orders(host: Host) -> tuple[protocol.Order, ...]:
-    rows = host.orders.filter(state="pending").order_by("pk")
+    rows = host.orders.filter(state=OrderState.PENDING).order_by("pk")
     return tuple(
         protocol.Order(
             uuid=str(uuid),
-            action=cast(Any, action),
+            action=action,
             devices=tuple(keys),
             issued=issued.timestamp(),
             expires=expires.timestamp(),
-            user=(user or "") if action == "cleanup" else "",
+            user=(user or "") if action == OrderAction.CLEANUP else "",
         )
         for uuid, action, keys, issued, expires, user in rows.values_list(
             "uuid", "action", "devices", "issued", "expires", "by__unix_name"
         )
-        if user or action != "cleanup"
+        if user or action != OrderAction.CLEANUP
     )
 
 

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from labcore.refusals import Busy, Invalid
-from labcore.words import listing, quoted
+from labcore.words import listing, quoted, some
 from reservations.models import Allocation, Device, Host, Slice
-from reservations.scheduling.placement.demand import some
-from reservations.services.booking import drafts
-from reservations.services.core import audit, background
+from reservations.services.core import audit, background, wake
 from reservations.services.core.actors import Actor, require_admin
 from reservations.services.core.locking import placement_lock
 
@@ -23,11 +21,12 @@ def define(name: str, host_names: Iterable[str], *, actor: Actor, now: datetime)
             f"{quoted(name)} cannot name a slice. Begin with a letter; add letters, digits, - and _."
         )
     with placement_lock():
-        hosts = sorted({drafts.find_host(host) for host in host_names}, key=str)
+        hosts = sorted({Host.named(host) for host in host_names}, key=str)
         _check(name, hosts)
         found, _ = Slice.objects.get_or_create(name=name)
         if set(hosts) != set(found.hosts.all()):
             _require_unbooked([*hosts, *found.hosts.all()])
+            wake.hosts_changed(host.pk for host in [*hosts, *found.hosts.all()])
             found.hosts.set(hosts)
             audit.record("slice.defined", actor, name, listing(map(str, hosts)), now=now)
             background.soon("sweep")
@@ -38,6 +37,7 @@ def remove(group: Slice, *, actor: Actor, now: datetime) -> None:
     """Its hosts are booked one by one again. Its reservations stand."""
     require_admin(actor)
     with placement_lock():
+        wake.hosts_changed(group.hosts.values_list("pk", flat=True))
         if Slice.objects.filter(pk=group.pk).delete()[0]:
             audit.record("slice.removed", actor, group.name, now=now)
             background.soon("sweep")
@@ -48,6 +48,8 @@ def _check(name: str, hosts: Sequence[Host]) -> None:
         raise Invalid("A slice has at least two hosts. One host is already booked whole.")
     chips = set(Device.objects.filter(host__in=hosts, kind="tpu", retired=False).values_list("host", "model"))
     for host in hosts:
+        if host.retired:
+            raise Invalid(f"{host} is retired. Put it back in service first.")
         if all(host.pk != host_id for host_id, _ in chips):
             raise Invalid(
                 f"{host} has reported no TPU. A slice is made of TPU hosts whose agents have joined."

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from labcore.refusals import Invalid, NotFound
-from labcore.words import listing, quoted
+from labcore.refusals import Invalid
+from labcore.requests import device_names
+from labcore.words import quoted
 from reservations.models import Device, Host
-
-MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -20,26 +19,13 @@ class Target:
 
 
 def find(text: str) -> Target:
-    parts = [part.strip().partition("/") for part in text.lower().split(",")]
-    if not text.isprintable() or not all(host for host, _, _ in parts):
+    if not text.strip():
         raise Invalid(f"{quoted(text)} names nothing. Give a host, such as atlas, or a device: atlas/gpu0.")
-    if len({host for host, _, _ in parts}) > 1:
+    names = dict.fromkeys(device_names(text)) if "/" in text else {}
+    hosts = {name.partition("/")[0] for name in names} or set(text.split(","))
+    if len(hosts) > 1:
         raise Invalid("These are on several hosts. Name one host, or devices of one host, at a time.")
-    host = _host(parts[0][0])
-    devices = {device.label: device for device in host.devices.order_by("kind", "number")}
-    if not any(slash for _, slash, _ in parts):
-        return Target(host, tuple(devices.values()), whole_host=True)
-    labels = dict.fromkeys(label for _, _, label in parts)
-    for label in labels:
-        if label not in devices:
-            raise NotFound(f"{host} has no device {quoted(label)}. It has {listing(devices) or 'none yet'}.")
-    return Target(host, tuple(devices[label] for label in labels), whole_host=False)
-
-
-def _host(name: str) -> Host:
-    if host := Host.objects.filter(name__iexact=name).first():
-        return host
-    names = list(Host.objects.order_by("name").values_list("name", flat=True)[: MOST_LISTED + 1])
-    if len(names) > MOST_LISTED:
-        names[-1] = "others"
-    raise NotFound(f"There is no host {quoted(name)}. The lab has {listing(names) or 'no hosts yet'}.")
+    host = Host.named(hosts.pop())
+    if not names:
+        return Target(host, tuple(host.devices.order_by("kind", "number")), whole_host=True)
+    return Target(host, tuple(host.devices_named(name.partition("/")[2] for name in names)), whole_host=False)

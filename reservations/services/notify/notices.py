@@ -7,19 +7,19 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from labcore.text import plain
-from reservations.models import Allocation, Host, Notice, Reservation, User
+from reservations.models import Allocation, Host, Notice, NoticeKind, Reservation, User
 from reservations.services.core import wake
-from reservations.services.core.locking import placement_lock
+from reservations.services.core.locking import placement_lock, require_placement_lock
 from reservations.services.notify import outbox
 
 # The mails that a person can turn off. A notice of any other kind is always mailed.
-MAIL_KINDS = {
-    "started": "A reservation that I waited for has started",
-    "ending": "A reservation of mine ends soon",
-    "ended": "A reservation of mine, or work in it, was ended",
-    "changed": "A reservation of mine was moved or changed",
-    "idle": "A reservation of mine is not being used",
-    "incident": "A process of mine is part of an incident",
+MAIL_KINDS: dict[str, str] = {
+    NoticeKind.STARTED: "A reservation that I waited for has started",
+    NoticeKind.ENDING: "A reservation of mine ends soon",
+    NoticeKind.ENDED: "A reservation of mine, or work in it, was ended",
+    NoticeKind.CHANGED: "A reservation of mine was moved or changed",
+    NoticeKind.IDLE: "A reservation of mine is not being used",
+    NoticeKind.INCIDENT: "A process of mine is part of an incident",
 }
 SHOWN_FOR = timedelta(days=7)
 MOST_AT_ONCE = 50
@@ -27,7 +27,7 @@ MOST_AT_ONCE = 50
 
 def tell(
     user: User,
-    kind: str,
+    kind: NoticeKind,
     text: str,
     *,
     now: datetime,
@@ -37,15 +37,16 @@ def tell(
     links: Sequence[tuple[str, str]] = (),
     host_ids: Iterable[int] | None = None,
     mail: bool = True,
+    cause: str = "",
 ) -> Notice:
-    """Call under the placement lock.
+    """The notice shows at prompts on `host_ids`, by default the reservation's hosts.
 
-    The notice shows at prompts on `host_ids`, by default the reservation's hosts, and an urgent one on open
-    terminals there. `links` are (label, path or URL) pairs for the mail.
+    An urgent one also shows on open terminals there. `links` are (label, path or URL) pairs for the mail.
     """
+    require_placement_lock()
     text = plain(text)
     notice = Notice.objects.create(
-        user=user, reservation=reservation, kind=kind, text=text, urgent=urgent, created=now
+        user=user, reservation=reservation, kind=kind, cause=cause, text=text, urgent=urgent, created=now
     )
     if host_ids is None and reservation:
         host_ids = Allocation.objects.filter(reservation=reservation).values_list("device__host", flat=True)
@@ -80,13 +81,13 @@ def take(user: User, now: datetime) -> list[Notice]:
 
 
 def mark_shown(notice_ids: Sequence[int], now: datetime) -> None:
-    """Call under the placement lock."""
+    require_placement_lock()
     if Notice.objects.filter(pk__in=notice_ids, shown=None).update(shown=now):
         wake.hosts_changed(Host.objects.filter(notices__in=notice_ids).values_list("pk", flat=True))
 
 
 def withdraw_warnings(reservation: Reservation, now: datetime) -> None:
-    """The end that they name is no longer ahead. Call under the placement lock."""
+    """The end that they name is no longer ahead."""
     if reservation.warned_end:
-        warnings = unshown(now).filter(reservation=reservation, kind="ending")
+        warnings = unshown(now).filter(reservation=reservation, kind=NoticeKind.ENDING)
         mark_shown(list(warnings.values_list("pk", flat=True)), now)

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from django.db.models import Q
 
-from labcore.refusals import Forbidden, Invalid
-from labcore.words import quoted
+from labcore.refusals import Forbidden
+from labcore.words import some
 from reservations.models import Allocation, Project, Reservation, User
 from reservations.scheduling.limits.policy_keys import Limits, make_limits
 from reservations.scheduling.limits.quotas import Account, Allowance
-from reservations.scheduling.placement.demand import Demand, some
+from reservations.scheduling.placement.demand import Demand
 from reservations.services.core.actors import Actor
 from reservations.services.placement.planner import Planner
 
@@ -52,12 +52,8 @@ def project_for(user: User, name: str, actor: Actor) -> Project | None:
     theirs = list(user.projects.order_by("name"))
     if not name:
         return theirs[0] if theirs else None
-    if found := next((project for project in theirs if project.name == name), None):
-        return found
-    hint = f"{user} is in {some(project.name for project in theirs) or 'none'}."
-    other = Project.objects.filter(name=name).first() if name.isprintable() else None
-    if not other:
-        raise Invalid(f"There is no project {quoted(name)}. {hint}", code="unknown_project")
-    if not actor.is_admin:
-        raise Forbidden(f"Only members can book in the project {name}. {hint}", code="not_a_member")
-    return other
+    project = Project.named(name)
+    if project not in theirs and not actor.is_admin:
+        hint = f"{user} is in {some(each.name for each in theirs) or 'none'}."
+        raise Forbidden(f"Only members can book in the project {project}. {hint}", code="not_a_member")
+    return project

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from datetime import datetime, tzinfo
+from datetime import datetime
 
 from django.db.models import F
 
+from labcore import continuation as rule
 from labcore.refusals import Refusal
 from labcore.requests import parse_request
-from labcore.words import listing, time_text
-from reservations.models import Allocation, Reservation
+from labcore.words import listing
+from reservations.models import Allocation, Reservation, State
 from reservations.scheduling.placement.demand import Demand
 from reservations.scheduling.placement.search import Placement
 from reservations.scheduling.windows import Window
@@ -19,9 +20,7 @@ from reservations.services.placement.planner import Planner
 Held = dict[int, frozenset[int]]  # Devices by host.
 
 
-def place(
-    planner: Planner, reservation: Reservation, demand: Demand, window: Window, zone: tzinfo
-) -> Placement | None:
+def place(planner: Planner, reservation: Reservation, demand: Demand, window: Window) -> Placement | None:
     """Place it, tied to the devices of a reservation that it continues, or remark that it is not."""
     without = [reservation.pk] if reservation.pk else []
     earlier = _adjoining(reservation, end=window.start) if window.start > planner.now else {}
@@ -40,14 +39,14 @@ def place(
         numbers = listing(map(str, sorted(earlier)), "or")
         reservation.remarks.append(
             f"It is not on the devices of your reservation {numbers}, so work there will be ended at "
-            f"{time_text(window.start, zone, planner.now)}."
+            f"{planner.clock.text(window.start)}."
         )
     return found
 
 
-def join_next(planner: Planner, reservation: Reservation, zone: tzinfo) -> None:
+def join_next(planner: Planner, reservation: Reservation) -> None:
     """The same for a reservation that was booked or extended up to one that its user had already."""
-    if reservation.end is None or reservation.state == Reservation.State.WAITING:
+    if reservation.end is None or reservation.state == State.WAITING:
         return
     later = _adjoining(reservation, start=reservation.end)
     if not later:
@@ -62,7 +61,7 @@ def join_next(planner: Planner, reservation: Reservation, zone: tzinfo) -> None:
             return
     reservation.remarks.append(
         f"Your reservation {listing(map(str, sorted(later)), 'or')} follows on other devices, so work here "
-        f"will be ended at {time_text(reservation.end, zone, planner.now)}."
+        f"will be ended at {planner.clock.text(reservation.end)}."
     )
     reservation.save(update_fields=["remarks"])
 
@@ -80,7 +79,7 @@ def _move_onto(planner: Planner, later: Reservation, held: Held, earlier: Reserv
         demand = _on(planner, planner.demand(later, near=held), held)
     except Refusal:
         return False
-    found = planner.place(demand, messages.window_of(later), [later.pk])
+    found = planner.place(demand, later.window, [later.pk])
     if not found or any(part.id == earlier.pk for fit in found.fits for part in fit.moves):
         return False
     planner.put(later, found)
@@ -88,29 +87,26 @@ def _move_onto(planner: Planner, later: Reservation, held: Held, earlier: Reserv
     return True
 
 
-def is_continued(reservation: Reservation, end: datetime) -> bool:
-    """Whether the user's own `reserve` takes over every device at `end`, so that nothing will be ended."""
-    following = Allocation.objects.filter(
-        live=True, start=end, reservation__user=reservation.user_id, reservation__origin="reserve"
+def is_continued(planner: Planner, reservation: Reservation, end: datetime) -> bool:
+    """Whether its user's next reservations take over every device at `end`, so that nothing will be ended."""
+    return all(
+        rule.is_continued(
+            part, part.device_ids, ((one, one.device_ids) for one in board.parts if one.start == end)
+        )
+        for board, part in planner.parts_of(reservation)
     )
-    left = reservation.allocations.exclude(device__in=following.values("device"))
-    return reservation.origin == "reserve" and not left.exists()
 
 
 def carries_on(allocation: Allocation) -> bool:
     """Whether the device's present grant runs on into this allocation, with no gap."""
-    own = Allocation.objects.filter(
-        device=allocation.device,
-        reservation__user=allocation.reservation.user_id,
-        reservation__origin="reserve",
-        start__lt=F("end"),
-        settled=False,
+    own = Allocation.objects.continuing(allocation.reservation).filter(
+        device=allocation.device, start__lt=F("end"), settled=False
     )
     before = {
         end: (start, str(uuid)) for start, end, uuid in own.values_list("start", "end", "reservation__uuid")
     }
     start = allocation.start
-    while allocation.reservation.origin == "reserve" and start in before:
+    while start in before:
         start, uuid = before[start]
         if uuid == allocation.device.granted:
             return True
@@ -119,16 +115,12 @@ def carries_on(allocation: Allocation) -> bool:
 
 def _adjoining(reservation: Reservation, **edge: datetime) -> dict[int, Held]:
     """The devices of each of the user's other reservations that has this start or end."""
-    if reservation.origin != "reserve":
-        return {}
-    rows = Allocation.objects.filter(
-        live=True,
+    others = Allocation.objects.live().continuing(reservation).exclude(reservation=reservation.pk or 0)
+    rows = others.filter(
         **edge,
         device__kind=parse_request(reservation.request).kind,
-        reservation__user=reservation.user,
-        reservation__origin="reserve",
-        reservation__state__in=[Reservation.State.SCHEDULED, Reservation.State.ACTIVE],
-    ).exclude(reservation=reservation.pk or 0)
+        reservation__state__in=[State.SCHEDULED, State.ACTIVE],
+    )
     found: defaultdict[int, Held] = defaultdict(dict)
     for pk, host, device in rows.values_list("reservation", "device__host", "device"):
         found[pk][host] = found[pk].get(host, frozenset()) | {device}

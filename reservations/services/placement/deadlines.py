@@ -4,46 +4,54 @@ from datetime import datetime
 
 from django.db.models import F
 
-from labcore.words import duration_text
-from reservations.models import Allocation, Reservation
+from labcore.codes import EndReason
+from labcore.time_words import duration_text
+from reservations.models import Allocation, NoticeKind, Reservation, State
 from reservations.services.core import audit
 from reservations.services.core.actors import SYSTEM
 from reservations.services.placement import continuation, endings, messages, queue, renewal, rerouting
 from reservations.services.placement.planner import Planner, planning
 
-State = Reservation.State
-
 
 def advance(now: datetime) -> None:
     with planning(now) as planner:
-        running = queue.open_reservations().filter(start__lte=now)
-        renewing = running.filter(state__in=[State.SCHEDULED, State.ACTIVE], renew=True, end__gt=now)
-        _renew_or_expire(planner, [*_overdue(planner), *renewal.due(planner, renewing)])
-        rerouting.avoid_failures(planner)
-        for reservation in running.filter(state__in=[State.WAITING, State.SCHEDULED]):
-            _start(planner, reservation)
-        queue.serve(planner, survey=True)
-        renewal.warn_those_blocked(planner)
-        _warn_of_ends(planner)
+        planner.despite_bad_rows(lambda: _advance(planner))
+
+
+def _advance(planner: Planner) -> None:
+    begun = Reservation.objects.for_placement().begun(planner.now)
+    renewing = begun.exclude(state=State.WAITING).filter(renew=True, end__gt=planner.now)
+    _renew_or_expire(planner, [*_overdue(planner), *renewal.due(planner, renewing)])
+    rerouting.avoid_failures(planner)
+    for reservation in planner.each(begun.exclude(state=State.ACTIVE)):
+        _start(planner, reservation)
+    queue.serve(planner, survey=True)
+    renewal.warn_those_blocked(planner)
+    _warn_of_ends(planner)
 
 
 def catch_up(planner: Planner, sparing: Reservation | None = None) -> None:
     """Deal with ends that the sweep has not reached, so that nobody books over one that would renew."""
-    if overdue := [reservation for reservation in _overdue(planner) if reservation != sparing]:
-        _renew_or_expire(planner, overdue)
+    if any(reservation != sparing for reservation in _overdue(planner)):
+        hand_on(planner, sparing)
+
+
+def hand_on(planner: Planner, sparing: Reservation | None = None) -> None:
+    """Offer the room that this turn has made to the queue."""
+
+    def work() -> None:
+        _renew_or_expire(
+            planner, [reservation for reservation in _overdue(planner) if reservation != sparing]
+        )
         queue.serve(planner)
 
-
-def hand_on(planner: Planner) -> None:
-    """Offer the room that this turn has made to the queue."""
-    _renew_or_expire(planner, _overdue(planner))
-    queue.serve(planner)
+    planner.despite_bad_rows(work)
 
 
 def _overdue(planner: Planner) -> list[Reservation]:
-    late = Allocation.objects.filter(live=True, end__lte=planner.now)
+    late = Allocation.objects.live().filter(end__lte=planner.now)
     ids = set(late.values_list("reservation", flat=True))
-    return list(queue.open_reservations().filter(pk__in=ids)) if ids else []
+    return list(Reservation.objects.for_placement().filter(pk__in=ids)) if ids else []
 
 
 def _renew_or_expire(planner: Planner, running: list[Reservation]) -> None:
@@ -51,16 +59,16 @@ def _renew_or_expire(planner: Planner, running: list[Reservation]) -> None:
     begun = [reservation for reservation in running if reservation.state != State.WAITING]
     _settle(planner, begun)
     if len(begun) < len(running):
-        waits = queue.open_reservations().filter(state=State.WAITING, end__lte=planner.now)
+        waits = Reservation.objects.for_placement().filter(state=State.WAITING, end__lte=planner.now)
         _settle(planner, list(waits))
 
 
 def _settle(planner: Planner, running: list[Reservation]) -> None:
     planner.learn(running)
     renewal.renew(planner, [one for one in running if one.renew])
-    for reservation in running:
-        if messages.window_of(reservation).end <= planner.now:
-            endings.close(planner, reservation, Reservation.EndReason.EXPIRED, "", SYSTEM)
+    for reservation in planner.each(running):
+        if reservation.window.end <= planner.now:
+            endings.close(planner, reservation, EndReason.EXPIRED, "", SYSTEM)
 
 
 def _start(planner: Planner, reservation: Reservation) -> None:
@@ -76,11 +84,13 @@ def _warn_of_ends(planner: Planner) -> None:
     now, lead = planner.now, planner.policy.warn_before
     if lead is None:
         return
-    ending = queue.open_reservations().filter(state=State.ACTIVE, end__gt=now, end__lte=now + lead)
-    for reservation in ending.exclude(warned_end=F("end")):
-        window = messages.window_of(reservation)
+    ending = Reservation.objects.for_placement().filter(state=State.ACTIVE, end__gt=now, end__lte=now + lead)
+    for reservation in planner.each(ending.exclude(warned_end=F("end"))):
+        window = reservation.window
         # Someone who has just booked ten minutes needs no reminder yet.
-        if window.end - now > window.length / 2 or continuation.is_continued(reservation, window.end):
+        if window.end - now > window.length / 2 or continuation.is_continued(
+            planner, reservation, window.end
+        ):
             continue
         if reservation.renew and renewal.goes_on(planner, reservation):
             continue
@@ -93,4 +103,4 @@ def _warn_of_ends(planner: Planner) -> None:
             f"{duration_text(window.end - now)}. Work on {messages.devices(planner, reservation)} {fate}. "
             f"To keep going: labctl extend {reservation.pk} --hours 1"
         )
-        messages.tell(planner, reservation, "ending", text, urgent=True)
+        messages.tell(planner, reservation, NoticeKind.ENDING, text, urgent=True)

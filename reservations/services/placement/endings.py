@@ -1,28 +1,29 @@
 """Writes the end of a reservation."""
 
-from reservations.models import Allocation, Reservation
+from labcore.codes import EndReason
+from reservations.models import Allocation, Reservation, State
 from reservations.scheduling.placement.board import MOVE_MARGIN
 from reservations.services.core import audit
 from reservations.services.core.actors import Actor
+from reservations.services.core.locking import require_placement_lock
 from reservations.services.notify import notices
 from reservations.services.placement.planner import Planner
 
-Reason = Reservation.EndReason
 
-
-def close(planner: Planner, reservation: Reservation, reason: str, detail: str, actor: Actor) -> None:
+def close(planner: Planner, reservation: Reservation, reason: EndReason, detail: str, actor: Actor) -> None:
     """End a reservation that was read under the lock. The caller then offers its devices to the queue."""
+    require_placement_lock()
     now, start, end = planner.now, reservation.start, reservation.end
     allocations = Allocation.objects.filter(reservation=reservation)
     planner.forget(reservation)
     if start is None and reservation.only_host_id:
         planner.touched.add(reservation.only_host_id)  # A run may be waiting there.
-    if start and end and (start <= now or reservation.state == Reservation.State.ACTIVE):
+    if start and end and reservation.has_begun(now):
         reservation.end = max(start, min(end, now))
         allocations.update(live=False, end=reservation.end)
     else:
-        if reason in (Reason.RELEASED, Reason.FINISHED, Reason.CRASHED):
-            reason = Reason.CANCELLED
+        if reason in (EndReason.RELEASED, EndReason.FINISHED, EndReason.CRASHED):
+            reason = EndReason.CANCELLED
         reservation.start = reservation.end = now
         if start:
             allocations.update(live=False, start=now, end=now)
@@ -30,7 +31,7 @@ def close(planner: Planner, reservation: Reservation, reason: str, detail: str, 
                 # An offline host still has it, and will start it unless it hears of the end.
                 allocations.filter(device__host__online=True).update(settled=True)
     reservation.state, reservation.end_reason, reservation.end_detail = (
-        Reservation.State.ENDED,
+        State.ENDED,
         reason,
         detail,
     )

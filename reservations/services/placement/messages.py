@@ -2,19 +2,13 @@
 
 from datetime import datetime
 
-from labcore.words import time_text
-from reservations.models import Reservation
-from reservations.scheduling.placement.obstacles import devices_text
-from reservations.scheduling.windows import Window
+from labcore.time_words import time_text
+from labcore.words import devices_text
+from reservations.models import NoticeKind, Reservation
 from reservations.services.core import audit
 from reservations.services.core.actors import SYSTEM, Actor, zone_of
 from reservations.services.notify import notices
 from reservations.services.placement.planner import Planner
-
-
-def window_of(reservation: Reservation) -> Window:
-    assert reservation.start and reservation.end, "A wait with no slot has no window."
-    return Window(reservation.start, reservation.end)
 
 
 def at(planner: Planner, reservation: Reservation, when: datetime) -> str:
@@ -23,12 +17,13 @@ def at(planner: Planner, reservation: Reservation, when: datetime) -> str:
 
 
 def devices(planner: Planner, reservation: Reservation) -> str:
-    return "; ".join(devices_text(board, part.device_ids) for board, part in planner.parts_of(reservation))
+    parts = planner.parts_of(reservation)
+    return devices_text(name for board, part in parts for name in board.names(part.device_ids))
 
 
 def place(planner: Planner, reservation: Reservation) -> str:
-    """Such as "atlas/gpu2 and gpu3 from 14:00 CET until 18:00 CET"."""
-    start, end = window_of(reservation)
+    """Such as "atlas (gpu2, gpu3) from 14:00 CET until 18:00 CET"."""
+    start, end = reservation.window
     since = f" from {at(planner, reservation, start)}" if start > planner.now else ""
     return f"{devices(planner, reservation)}{since} until {at(planner, reservation, end)}"
 
@@ -44,7 +39,7 @@ def record(
 def tell(
     planner: Planner,
     reservation: Reservation,
-    kind: str,
+    kind: NoticeKind,
     text: str,
     *,
     urgent: bool = False,

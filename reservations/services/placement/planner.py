@@ -4,35 +4,77 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 
+from django.db import transaction
+
+from labcore.codes import Origin
 from labcore.refusals import Invalid
 from labcore.requests import parse_request
+from labcore.words import devices_text
 from reservations.models import Allocation, Reservation
+from reservations.scheduling.clock import Clock
 from reservations.scheduling.limits.policy_keys import Policy
 from reservations.scheduling.placement import search
 from reservations.scheduling.placement.board import Board, ReservationPart
 from reservations.scheduling.placement.demand import Demand, Stock, Unit, resolve
 from reservations.scheduling.placement.search import Barred, Boards, Placement
 from reservations.scheduling.windows import Window
-from reservations.services.core import audit, policy, wake
-from reservations.services.core.actors import SYSTEM
-from reservations.services.core.locking import placement_lock
+from reservations.services.core import audit, containment, policy, wake
+from reservations.services.core.actors import SYSTEM, zone_of
+from reservations.services.core.locking import DATABASE_ERRORS, placement_lock, require_placement_lock
 from reservations.services.placement import snapshots, unbooked
 
 FEW = 3  # Hosts that cost less to read than to rule out.
 
 
 class Planner:
-    def __init__(self, now: datetime) -> None:
-        self.now = now
+    def __init__(self, now: datetime, zone: tzinfo | None = None) -> None:
+        """`zone` is for the times in what the caller is answered."""
+        self.now, self.clock = now, Clock(zone or zone_of(None), now)
         self.touched: set[int] = set()  # Hosts whose schedules have changed.
+        self._working_on: int | None = None
+        self._bad_rows: set[int] = set()
+        self._forget_all()
+
+    def _forget_all(self) -> None:
         self._boards: dict[int, Board] = {}
         self._freed: dict[int, datetime] = {}
         self._hosts: dict[int, set[int]] = {}  # By reservation.
         self._crowds: dict[datetime, list[tuple[int, int, datetime]]] = {}
         self._stock: list[Stock] | None = None
+
+    def despite_bad_rows(self, work: Callable[[], None]) -> None:
+        """If the work fails on a reservation that `each` gave it, undo it, and do it again without that one.
+
+        This costs one query, where containing each row would cost two for every wait in the queue.
+        """
+        require_placement_lock()
+        outer, savepoint = self._working_on, transaction.savepoint()  # The lock's own block releases it.
+        while True:
+            self._working_on = None
+            try:
+                work()
+                break
+            except Exception as error:
+                if isinstance(error, DATABASE_ERRORS) or self._working_on is None:
+                    raise
+                transaction.set_rollback(False)
+                transaction.savepoint_rollback(savepoint)
+                containment.report_skipped(f"reservation {self._working_on}", self.now)
+                self._bad_rows.add(self._working_on)
+                self._forget_all()
+        self._working_on = outer
+
+    def each(self, reservations: Iterable[Reservation]) -> Iterator[Reservation]:
+        """For a loop over everybody's reservations, inside `despite_bad_rows`. Do not leave it early."""
+        outer = self._working_on
+        for reservation in reservations:
+            if reservation.pk not in self._bad_rows:
+                self._working_on = reservation.pk
+                yield reservation
+        self._working_on = outer
 
     @cached_property
     def policy(self) -> Policy:
@@ -85,7 +127,7 @@ class Planner:
         """The hosts that could meet its request. With a window, they are ranked by how full they are then."""
         request, host_id = parse_request(reservation.request), reservation.only_host_id
         # The end of a run or shell clears its devices, which would take the person's earlier work with it.
-        adopts = reservation.origin == "reserve" or request.names
+        adopts = reservation.origin == Origin.RESERVE or request.names
 
         def among(stock: list[Stock]) -> Demand:
             worker = reservation.user.unix_name if adopts else None
@@ -163,6 +205,7 @@ class Planner:
 
     def put(self, reservation: Reservation, placement: Placement, *fields: str) -> None:
         """Save a reservation's new place and state, any other `fields`, and the moves that made room."""
+        require_placement_lock()
         start, end = placement.window
         freed = max((self._freed.get(device_id, start) for device_id in placement.device_ids), default=start)
         if reservation.start != start and start < freed < end:
@@ -178,7 +221,7 @@ class Planner:
                 moved = [part.id for part in fit.moves]
                 Allocation.objects.filter(reservation__in=moved, device__host=board.id).delete()
             for part in fit.moves:
-                text = f"To {', '.join(board.names(part.device_ids))}, to make room."
+                text = f"To {devices_text(board.names(part.device_ids))}, to make room."
                 audit.record("reservation.repacked", SYSTEM, Reservation(pk=part.id), text, now=self.now)
             parts = [*fit.moves, snapshots.part_of(reservation, Window(start, end), fit.device_ids, self.now)]
             self._boards[board.id] = board.with_parts(parts)
@@ -196,6 +239,7 @@ class Planner:
 
     def tie(self, reservation_id: int, host_ids: Iterable[int]) -> None:
         """Keep a reservation on the devices that it has."""
+        require_placement_lock()
         Reservation.objects.filter(pk=reservation_id).update(tied=True)
         for board in map(self.board, host_ids):
             if part := board.part_of(reservation_id):
@@ -203,6 +247,7 @@ class Planner:
 
     def lift(self, wait: Reservation) -> None:
         """Take a wait's slot away. It stays in the queue."""
+        require_placement_lock()
         self._remove(wait)
         wait.start = wait.end = None
         wait.save(update_fields=["start", "end"])
@@ -222,8 +267,8 @@ class Planner:
 
 
 @contextmanager
-def planning(now: datetime) -> Iterator[Planner]:
+def planning(now: datetime, zone: tzinfo | None = None) -> Iterator[Planner]:
     with placement_lock():
-        planner = Planner(now)
+        planner = Planner(now, zone)
         yield planner
         wake.hosts_changed(planner.touched)

@@ -4,12 +4,13 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q
 
+from labcore.codes import EndReason, Origin
 from labcore.refusals import Refusal
-from reservations.models import Allocation, Host, Reservation
+from reservations.models import Allocation, Host, NoticeKind, Reservation, State
 from reservations.scheduling.limits.quotas import Allowance
 from reservations.scheduling.parsing.times import LONGEST
 from reservations.scheduling.placement.board import MOVE_MARGIN
@@ -20,18 +21,10 @@ from reservations.services.core.actors import SYSTEM
 from reservations.services.placement import allowances, endings, messages
 from reservations.services.placement.planner import Planner
 
-State = Reservation.State
 INSTANT = timedelta(microseconds=1)
 MOST_AHEAD = 20
 SURVEYED_AT_ONCE = 64
 _surveys = itertools.count()
-
-
-def open_reservations() -> QuerySet[Reservation]:
-    """Reservations with all that placement reads of them."""
-    return Reservation.objects.select_related("user", "project").order_by(
-        F("start").asc(nulls_last=True), "pk"
-    )
 
 
 def serve(planner: Planner, *, survey: bool = False) -> None:
@@ -40,17 +33,17 @@ def serve(planner: Planner, *, survey: bool = False) -> None:
     Earlier slots are sought on the hosts that this turn has changed. A survey also finds room that came in
     other ways, such as a mended device.
     """
-    waits = list(open_reservations().filter(state=State.WAITING))
+    waits = list(Reservation.objects.for_placement().filter(state=State.WAITING))
     surveyed = _next_to_survey() if survey and waits else set()
     planner.learn(waits)
-    for wait in waits:
-        if wait.start and wait.start > planner.now:
+    for wait in planner.each(waits):
+        if wait.start and not wait.has_begun(planner.now):
             _pull_forward(planner, wait, wait.start, planner.touched | surveyed)
 
     held = Counter(wait.user_id for wait in waits if wait.start and wait.state == State.WAITING)
     for only_now in (False, True):
         hopeless = set()  # A sweep is hundreds of like waits, and the first answers for all.
-        for wait in waits:
+        for wait in planner.each(waits):
             if wait.start or (held[wait.user_id] >= planner.policy.held_waits) != only_now:
                 continue
             likeness = (wait.user_id, wait.project_id, wait.request, wait.only_host_id, wait.host_count)
@@ -64,8 +57,8 @@ def _give_slot(planner: Planner, wait: Reservation, *, only_now: bool = False) -
     try:
         demand = planner.demand(wait)
     except Refusal as refusal:
-        endings.close(planner, wait, Reservation.EndReason.UNAVAILABLE, refusal.message, SYSTEM)
-        messages.tell(planner, wait, "ended", f"{wait} no longer waits. {refusal.message}")
+        endings.close(planner, wait, EndReason.UNAVAILABLE, refusal.message, SYSTEM)
+        messages.tell(planner, wait, NoticeKind.ENDED, f"{wait} no longer waits. {refusal.message}")
         return True
     if found := find_slot(planner, wait, demand, planner.now + INSTANT if only_now else None):
         _take_slot(planner, wait, found, "queued")
@@ -94,9 +87,7 @@ def find_slot(
 @contextmanager
 def set_aside(planner: Planner, waits: list[Reservation], why: str) -> Iterator[None]:
     """Lift waits for a moment. They then keep their time where they can, or take the next slot."""
-    slots = [
-        (messages.window_of(wait), planner.hosts_of(wait), planner.device_ids_of(wait)) for wait in waits
-    ]
+    slots = [(wait.window, planner.hosts_of(wait), planner.device_ids_of(wait)) for wait in waits]
     for wait in waits:
         planner.lift(wait)
     yield
@@ -120,7 +111,7 @@ def set_aside(planner: Planner, waits: list[Reservation], why: str) -> Iterator[
 
 def _is_allowed(allowance: Allowance, wait: Reservation, slot: Placement) -> bool:
     # Its length was judged when it was booked, and a later policy does not strand it.
-    return wait.exempt or not allowance.unbounded().breach(slot.window, len(slot.device_ids), UTC)
+    return wait.exempt or not allowance.unbounded().breach(slot.window, len(slot.device_ids))
 
 
 def _take_slot(
@@ -141,13 +132,13 @@ def _take_slot(
         tell_started(planner, wait)
     elif hosts and set(hosts) != slot.host_ids:
         text = f"{wait} has moved to another host. It now has {messages.place(planner, wait)}."
-        messages.tell(planner, wait, "changed", text, mail=False)
+        messages.tell(planner, wait, NoticeKind.CHANGED, text, mail=False)
 
 
 def tell_started(planner: Planner, wait: Reservation) -> None:
-    if wait.origin == "reserve":  # A run or a shell is there to see it.
+    if wait.origin == Origin.RESERVE:  # A run or a shell is there to see it.
         text = f"{wait} has started. You have {messages.place(planner, wait)}."
-        messages.tell(planner, wait, "started", text, urgent=True)
+        messages.tell(planner, wait, NoticeKind.STARTED, text, urgent=True)
 
 
 def holds_its_share(planner: Planner, wait: Reservation) -> bool:
@@ -159,7 +150,9 @@ def holds_its_share(planner: Planner, wait: Reservation) -> bool:
 def ahead_of(wait: Reservation) -> list[Reservation]:
     """Who holds its hosts, or the devices it named, before it. With no slot, its user's earlier waits."""
     if wait.start is None:
-        earlier = open_reservations().filter(user=wait.user_id, state=State.WAITING, pk__lt=wait.pk)
+        earlier = Reservation.objects.for_placement().filter(
+            user=wait.user_id, state=State.WAITING, pk__lt=wait.pk
+        )
     else:
         own = Allocation.objects.filter(reservation=wait)
         rivals = (
@@ -168,7 +161,7 @@ def ahead_of(wait: Reservation) -> list[Reservation]:
             else Q(device__host__in=own.values("device__host"))
         )
         before = Allocation.objects.filter(rivals, live=True, start__lt=wait.start)
-        earlier = open_reservations().filter(pk__in=before.values("reservation"))
+        earlier = Reservation.objects.for_placement().filter(pk__in=before.values("reservation"))
     return list(earlier[:MOST_AHEAD])
 
 
@@ -188,7 +181,7 @@ def _pull_forward(planner: Planner, wait: Reservation, promised: datetime, chang
     try:
         demand = planner.demand(wait, near=hosts)
     except Refusal:
-        return  # Its devices were retired, which routing deals with.
+        return  # Its devices were retired, which rerouting deals with.
     if demand.take == 1:
         demand = _touching(demand, changed)
     devices = planner.device_ids_of(wait)

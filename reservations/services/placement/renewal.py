@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Literal
 
-from django.conf import settings
 from django.db.models import Q, QuerySet
 
-from reservations.models import Allocation, Reservation, Session
+from labcore.codes import Origin
+from reservations.models import NoticeKind, Reservation, State
+from reservations.scheduling.devices import Use
 from reservations.scheduling.parsing.times import LONGEST
 from reservations.scheduling.placement import packing
 from reservations.scheduling.placement.search import Placement
@@ -15,17 +15,16 @@ from reservations.scheduling.windows import Window
 from reservations.services.placement import allowances, continuation, messages, queue
 from reservations.services.placement.planner import Planner
 
-State = Reservation.State
-Use = Literal["used", "unknown", "unused"]
 STEPS = 24  # Renewals in one default duration. More would only fill the history.
 HOLD = timedelta(minutes=5)  # How far ahead a reservation is kept while nobody knows whether it is in use.
 BETWEEN_JOBS = timedelta(minutes=5)
 
 
 def due(planner: Planner, renewing: QuerySet[Reservation]) -> QuerySet[Reservation]:
-    runs = Q(origin="run")
+    runs = Q(origin=Origin.RUN)
     return renewing.filter(
-        (runs & Q(end__lte=_due_at(planner, "run"))) | (~runs & Q(end__lte=_due_at(planner, "reserve")))
+        (runs & Q(end__lte=_due_at(planner, Origin.RUN)))
+        | (~runs & Q(end__lte=_due_at(planner, Origin.RESERVE)))
     )
 
 
@@ -40,20 +39,21 @@ def renew(planner: Planner, reservations: list[Reservation]) -> None:
         return
     now = planner.now
     planner.learn(reservations)
-    for reservation, use in zip(reservations, _uses(reservations, now), strict=True):
-        ahead, end = planner.policy.default_for(reservation.origin), messages.window_of(reservation).end
-        if use == "used":
+    uses = _uses(reservations, now)
+    for reservation in planner.each(reservations):
+        ahead, end = planner.policy.default_for(reservation.origin), reservation.window.end
+        if uses[reservation.pk].in_use:
             _renew(planner, reservation, now + ahead)
-        elif use == "unknown" and end < now + min(ahead, HOLD) / 2:
+        elif uses[reservation.pk] is Use.UNKNOWN and end < now + min(ahead, HOLD) / 2:
             _renew(planner, reservation, now + min(ahead, HOLD))
 
 
 def goes_on(planner: Planner, reservation: Reservation) -> bool:
     """Whether its end is near only because renewal keeps it so."""
-    end = messages.window_of(reservation).end
+    end = reservation.window.end
     if end > _due_at(planner, reservation.origin):
         return True
-    return end <= planner.now + HOLD and _uses([reservation], planner.now) == ["unknown"]
+    return end <= planner.now + HOLD and _uses([reservation], planner.now)[reservation.pk] is Use.UNKNOWN
 
 
 def warn_those_blocked(planner: Planner) -> None:
@@ -68,13 +68,18 @@ def warn_those_blocked(planner: Planner) -> None:
                 for other in board.parts
             ):
                 blocked.add(part.id)
-    for reservation in queue.open_reservations().filter(pk__in=blocked) if blocked else ():
-        _warn(planner, reservation, limit_of(planner, reservation))
+
+    def warn() -> None:
+        for reservation in planner.each(Reservation.objects.for_placement().filter(pk__in=blocked)):
+            _warn(planner, reservation, limit_of(planner, reservation))
+
+    if blocked:
+        planner.despite_bad_rows(warn)
 
 
 def limit_of(planner: Planner, reservation: Reservation) -> datetime | None:
     """Where other bookings stop its renewal, if they do so before policy does."""
-    start, end = messages.window_of(reservation)
+    start, end = reservation.window
     longest = planner.policy.limits(reservation.user.limits).max_duration or LONGEST
     if end >= start + longest:
         return None
@@ -96,7 +101,7 @@ def stretched(planner: Planner, reservation: Reservation, end: datetime) -> Plac
 
 
 def _renew(planner: Planner, reservation: Reservation, target: datetime) -> None:
-    window, count = messages.window_of(reservation), len(planner.device_ids_of(reservation))
+    window, count = reservation.window, len(planner.device_ids_of(reservation))
 
     def furthest(aside: list[Reservation]) -> tuple[datetime, datetime]:
         ids = [wait.pk for wait in aside]
@@ -124,17 +129,17 @@ def _renew(planner: Planner, reservation: Reservation, target: datetime) -> None
 
 def _own_waits(planner: Planner, reservation: Reservation) -> list[Reservation]:
     """The user's waits that hold a slot and that no host can have started."""
-    waits = queue.open_reservations().filter(
+    waits = Reservation.objects.for_placement().filter(
         user=reservation.user_id, state=State.WAITING, start__isnull=False
     )
 
     def unstarted(wait: Reservation) -> bool:
-        if messages.window_of(wait).start > planner.now:
+        if not wait.has_begun(planner.now):
             return all(board.online for board, _ in planner.parts_of(wait))
-        seen = Allocation.objects.filter(reservation=wait).values_list(
-            "device__granted", "device__host__last_seen"
+        devices = wait.allocations.devices_by_reservation()[wait.pk]
+        return all(
+            not wait.is_granted(device) and device.host.heard_lately(planner.now) for device in devices
         )
-        return all(granted != str(wait.uuid) and _is_fresh(at, planner.now) for granted, at in seen)
 
     return [wait for wait in waits.exclude(pk=reservation.pk) if unstarted(wait)]
 
@@ -153,7 +158,11 @@ def _reach(planner: Planner, reservation: Reservation, end: datetime, without: I
 
 def _warn(planner: Planner, reservation: Reservation, limit: datetime | None) -> None:
     told, step = reservation.renewal_limit, planner.policy.default_for(reservation.origin) / STEPS
-    if limit is None or (told and limit > told - step) or continuation.is_continued(reservation, limit):
+    if (
+        limit is None
+        or (told and limit > told - step)
+        or continuation.is_continued(planner, reservation, limit)
+    ):
         return
     reservation.renewal_limit = limit
     reservation.save(update_fields=["renewal_limit"])
@@ -161,24 +170,11 @@ def _warn(planner: Planner, reservation: Reservation, limit: datetime | None) ->
         f"{reservation} can be renewed only until {messages.at(planner, reservation, limit)}. "
         "Its devices are booked from then, so save your work before that time."
     )
-    messages.tell(planner, reservation, "ending", text, urgent=True)
+    messages.tell(planner, reservation, NoticeKind.ENDING, text, urgent=True)
 
 
-def _uses(reservations: list[Reservation], now: datetime) -> list[Use]:
-    # A run counts from its first instruction: it may spend hours on its data before it opens a device.
-    runs = Session.objects.filter(reservation__in=reservations, kind="run", ended=None)
-    used, unknown = set(runs.values_list("reservation", flat=True)), set()
-    used |= {r.pk for r in reservations if r.last_used and r.last_used > now - BETWEEN_JOBS}
-    seen = Allocation.objects.filter(reservation__in=reservations).values_list(
-        "reservation", "device__processes", "device__host__last_seen"
-    )
-    for pk, processes, last_seen in seen:
-        if any(not process.get("resident") for process in processes or ()):
-            used.add(pk)
-        elif processes is None or not _is_fresh(last_seen, now):
-            unknown.add(pk)
-    return ["used" if r.pk in used else "unknown" if r.pk in unknown else "unused" for r in reservations]
-
-
-def _is_fresh(last_seen: datetime | None, now: datetime) -> bool:
-    return last_seen is not None and (now - last_seen).total_seconds() < settings.OFFLINE_SECONDS
+def _uses(reservations: list[Reservation], now: datetime) -> dict[int, Use]:
+    """The moments between one job and the next count as use."""
+    uses = Reservation.objects.filter(pk__in=[one.pk for one in reservations]).uses(now)
+    lately = (one.pk for one in reservations if one.last_used and one.last_used > now - BETWEEN_JOBS)
+    return uses | dict.fromkeys(lately, Use.BUSY)

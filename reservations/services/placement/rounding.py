@@ -11,20 +11,19 @@ MINUTE = timedelta(minutes=1)
 
 
 def after_printed_end(planner: Planner, reservation: Reservation, demand: Demand, window: Window) -> Window:
-    """A start of 18:05 follows a reservation shown as "until 18:05" that really ends at 18:05:37.
+    """A start typed as 18:05 follows a reservation shown as "until 18:05" that really ends at 18:05:37.
 
     That is so if it is the user's own, or if nothing fits otherwise.
     """
     start = window.start
-    if start <= planner.now or start.second or start.microsecond:
+    if start <= planner.now:
         return window
-    ending = Allocation.objects.filter(live=True, end__gt=start, end__lt=min(start + MINUTE, window.end))
+    ending = Allocation.objects.live().filter(end__gt=start, end__lt=min(start + MINUTE, window.end))
     hosts = demand.host_ids
-    # An end with no fraction of a second was typed, not read from the clock, and so is known exactly.
     ends = [
         (user == reservation.user_id, end)
         for end, user, host in ending.values_list("end", "reservation__user", "device__host")
-        if end.microsecond and host in hosts
+        if host in hosts
     ]
     if not ends:
         return window

@@ -3,18 +3,20 @@
 import bisect
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
-from typing import Any
+from datetime import datetime, timedelta
+from typing import TypedDict
 
 from labcore.refusals import Busy
-from labcore.words import duration_text, iso_text, listing, time_text
+from labcore.time_words import duration_text
+from labcore.words import listing
 from reservations.models import Reservation
+from reservations.scheduling.clock import Clock
 from reservations.scheduling.limits.quotas import Allowance
 from reservations.scheduling.parsing.times import LONGEST
-from reservations.scheduling.placement import obstacles
 from reservations.scheduling.placement.demand import Demand
 from reservations.scheduling.placement.search import Placement
 from reservations.scheduling.windows import Window
+from reservations.services.placement import explanations
 from reservations.services.placement.planner import Planner
 
 HOSTS_EXPLAINED = 3
@@ -24,6 +26,15 @@ WORTH_HAVING = timedelta(minutes=10)
 ROUND_TO = timedelta(minutes=15)
 
 
+class SlotJson(TypedDict):
+    start: str
+    end: str
+    start_text: str
+    end_text: str
+    hosts: list[str]
+    devices: list[str]
+
+
 @dataclass(frozen=True)
 class Slot:
     start: datetime
@@ -31,12 +42,12 @@ class Slot:
     hosts: tuple[str, ...]
     devices: tuple[str, ...]
 
-    def as_json(self, zone: tzinfo, now: datetime) -> dict[str, Any]:
+    def as_json(self, clock: Clock) -> SlotJson:
         return {
-            "start": iso_text(self.start, zone),
-            "end": iso_text(self.end, zone),
-            "start_text": time_text(self.start, zone, now) if self.start > now else "now",
-            "end_text": time_text(self.end, zone, now),
+            "start": clock.iso(self.start),
+            "end": clock.iso(self.end),
+            "start_text": clock.text(self.start) if self.start > clock.now else "now",
+            "end_text": clock.text(self.end),
             "hosts": list(self.hosts),
             "devices": list(self.devices),
         }
@@ -49,7 +60,6 @@ class Finder:
     planner: Planner
     demand: Demand
     allowance: Allowance | None  # None for an admin.
-    zone: tzinfo
     without: Collection[int] = ()
 
     def from_time(self, window: Window, limit: int) -> list[Slot]:
@@ -91,31 +101,31 @@ class Finder:
         return None
 
     def refusal(self, reservation: Reservation, window: Window) -> Busy:
-        now, zone = self.planner.now, self.zone
+        now, clock = self.planner.now, self.planner.clock
         later = self.from_time(window, OFFERED)
         needs = [need for unit in self.demand.units for need in unit]
         view = self.planner.view(self.without)
         read = self.planner.read_so_far(self.demand.host_ids)
         soonest = {board.id for board in read if later and board.name in later[0].hosts}
         needs.sort(key=lambda need: need.host_id not in soonest)
-        when = "now" if window.start <= now else f"from {time_text(window.start, zone, now)}"
+        when = "now" if window.start <= now else f"from {clock.text(window.start)}"
         hosts = f" on each of {reservation.host_count} hosts" if reservation.host_count > 1 else ""
         sentences = [f"{reservation.request}{hosts} is not free {when} for {duration_text(window.length)}."]
         for need in needs[:HOSTS_EXPLAINED]:
-            sentences += obstacles.explain(view(need.host_id), need, window, zone, reservation.user_id)
-        start_text = time_text(later[0].start, zone, now) if later else None
+            sentences += explanations.in_the_way(view(need.host_id), need, window, clock, reservation.user_id)
+        start_text = clock.text(later[0].start) if later else None
         if later:
             sentences.append(f"It would fit from {start_text} on {listing(later[0].hosts)}.")
         else:
             sentences.append("No later time can be promised yet. Wait for it, or ask for less.")
         if end := self.latest_end(window):
-            sentences.append(f"Starting as asked, it could last until {time_text(end, zone, now)}.")
+            sentences.append(f"Starting as asked, it could last until {clock.text(end)}.")
         return Busy(
             " ".join(sentences),
-            next_start=iso_text(later[0].start, zone) if later else None,
+            next_start=clock.iso(later[0].start) if later else None,
             next_start_text=start_text,
-            latest_end=iso_text(end, zone) if end else None,
-            slots=[slot.as_json(zone, now) for slot in [*later[:1], *self.just_before(window), *later[1:]]],
+            latest_end=clock.iso(end) if end else None,
+            slots=[slot.as_json(clock) for slot in [*later[:1], *self.just_before(window), *later[1:]]],
         )
 
     def _stops(self) -> set[datetime]:
@@ -136,7 +146,7 @@ class Finder:
         return found if found and self._allowed(found) else None
 
     def _allowed(self, found: Placement) -> bool:
-        return not (self.allowance and self.allowance.breach(found.window, len(found.device_ids), self.zone))
+        return not (self.allowance and self.allowance.breach(found.window, len(found.device_ids)))
 
     def _slot(self, found: Placement) -> Slot:
         hosts = tuple(self.planner.board(fit.host_id).name for fit in found.fits)

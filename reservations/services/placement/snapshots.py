@@ -7,8 +7,10 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count, Min, Q, Value
 
+from labcore.refusals import Invalid
 from labcore.requests import parse_request
-from reservations.models import Allocation, Device, Maintenance, Reservation
+from reservations.models import Allocation, Device, Maintenance, Reservation, State
+from reservations.models.hosts import OUTAGE_COLUMNS, outage_in
 from reservations.scheduling.placement.board import (
     MOVE_MARGIN,
     Board,
@@ -19,18 +21,15 @@ from reservations.scheduling.placement.board import (
 from reservations.scheduling.placement.demand import Stock
 from reservations.scheduling.windows import Window
 
-State = Reservation.State
-RETIRED = "retired"
-
 
 def read_stock(window: Window | None) -> list[Stock]:
     """One row for each host and model, so that choosing a host does not load every host's bookings."""
     taken: Count | Value = Value(0)
     if window:
-        booked = Allocation.objects.filter(live=True, start__lt=window.end, end__gt=window.start)
+        booked = Allocation.objects.live().overlapping(window)
         taken = Count("pk", filter=Q(pk__in=booked.values("device")))
     rows = (
-        Device.objects.filter(retired=False, host__retired=False)
+        Device.objects.in_service()
         .values_list("host", "host__name", "host__online", "host__slice__name", "kind", "model")
         .annotate(total=Count("pk"), taken=taken)
     )
@@ -39,13 +38,13 @@ def read_stock(window: Window | None) -> list[Stock]:
 
 def read_crowds(when: datetime) -> list[tuple[int, int, datetime]]:
     """Each host with devices held at that moment, how many, and when the first is given up."""
-    held = Allocation.objects.filter(live=True, start__lte=when, end__gt=when, device__retired=False)
+    held = Allocation.objects.live().at(when).filter(device__retired=False)
     return list(held.values_list("device__host").annotate(Count("pk"), Min("end")))
 
 
 def stock_of(board: Board) -> list[Stock]:
     """One host's stock, for a GPU request, to which slices do not matter."""
-    devices = [(device.kind, device.model) for device in board.devices if device.trouble != RETIRED]
+    devices = [(device.kind, device.model) for device in board.devices if not device.retired]
     return [
         Stock(board.id, board.name, board.online, None, *kind, devices.count(kind)) for kind in set(devices)
     ]
@@ -62,19 +61,20 @@ def read_boards(
     devices = defaultdict(list)
     host_of = {}
     rows = Device.objects.filter(host__in=host_ids).values_list(
-        *("host", "host__name", "host__online", "host__retired", "retired", "fault", "quarantine"),
-        *("unmanaged", "pk", "label", "kind", "model", "unbooked_users"),
+        *("host", "host__name", "host__online", *OUTAGE_COLUMNS),
+        *("pk", "label", "kind", "model", "unbooked_users"),
     )
     for host, name, online, *state, pk, label, kind, model, workers in rows.order_by("kind", "number"):
         hosts[host] = name, online
         host_of[pk] = host
-        devices[host].append(BoardDevice(pk, label, kind, model, _trouble(*state), tuple(workers)))
+        devices[host].append(BoardDevice(pk, label, kind, model, outage_in(state), tuple(workers)))
 
     parts: defaultdict[int, dict[int, ReservationPart]] = defaultdict(dict)
     freed: dict[int, datetime] = {}
     allocations = Allocation.objects.filter(device__host__in=host_ids, settled=False).values_list(
         *("device", "reservation", "live", "start", "end", "reservation__state", "reservation__tied"),
         *("reservation__request", "reservation__user", "reservation__user__username", "reservation__renew"),
+        "reservation__origin",
     )
     for device_id, pk, live, start, end, *facts in allocations:
         known = parts[host_of[device_id]]
@@ -113,7 +113,17 @@ def part_of(
 ) -> ReservationPart:
     r = reservation
     return _part(
-        now, r.pk, window, device_ids, r.state, r.tied, r.request, r.user_id, r.user.username, r.renew
+        now,
+        r.pk,
+        window,
+        device_ids,
+        r.state,
+        r.tied,
+        r.request,
+        r.user_id,
+        r.user.username,
+        r.renew,
+        r.origin,
     )
 
 
@@ -128,22 +138,20 @@ def _part(
     user_id: int,
     holder: str,
     renew: bool,
+    origin: str,
 ) -> ReservationPart:
-    movable = state != State.ACTIVE and not tied and window.start > now + MOVE_MARGIN
-    model = _model(request) if movable else ""
+    may_move = state != State.ACTIVE and not tied and window.start > now + MOVE_MARGIN
+    model = _model(request) if may_move else None
     waiting = state == State.WAITING
-    return ReservationPart(pk, *window, device_ids, movable, model, user_id, holder, waiting, renew)
+    return ReservationPart(
+        pk, *window, device_ids, model is not None, model or "", user_id, holder, waiting, renew, origin
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def _model(request: str) -> str:
-    return parse_request(request).model
-
-
-def _trouble(host_retired: bool, retired: bool, fault: str, quarantine: str, unmanaged: str) -> str:
-    if host_retired or retired:
-        return RETIRED
-    for state, reason in (("out of order", fault), ("in quarantine", quarantine), ("not managed", unmanaged)):
-        if reason:
-            return f"{state} ({reason.rstrip('.')})"
-    return ""
+def _model(request: str) -> str | None:
+    """None for a request that cannot be read. Its reservation then stays put, and its host still works."""
+    try:
+        return parse_request(request).model
+    except Invalid:
+        return None

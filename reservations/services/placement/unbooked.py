@@ -1,7 +1,8 @@
 """Warns people who work without a reservation that somebody has booked their device."""
 
-from labcore.words import listing, time_text
-from reservations.models import User
+from labcore.time_words import time_text
+from labcore.words import devices_text
+from reservations.models import NoticeKind, User
 from reservations.scheduling.placement.board import Board, ReservationPart
 from reservations.services.core.actors import zone_of
 from reservations.services.notify import notices
@@ -16,11 +17,11 @@ def warn(before: Board, part: ReservationPart) -> None:
         return
     names = {name for device in devices for name in device.workers}
     for user in User.objects.filter(unix_name__in=names).exclude(pk=part.user_id):
-        used = listing(
+        used = devices_text(
             f"{before.name}/{device.label}" for device in devices if user.unix_name in device.workers
         )
         text = (
             f"{part.holder} has booked {used} from {time_text(part.start, zone_of(user), before.now)}. "
             "Your work there has no reservation, and will be ended then."
         )
-        notices.tell(user, "unbooked", text, now=before.now, urgent=True, host_ids=[before.id])
+        notices.tell(user, NoticeKind.UNBOOKED, text, now=before.now, urgent=True, host_ids=[before.id])

@@ -8,9 +8,9 @@ from django.db import transaction
 from django.db.models import F, Max, Min, Q, Sum
 
 from reservations.models import Allocation, Device, Reservation, Sample
+from reservations.scheduling.devices import Use
 from reservations.services.core import health
 
-IDLE_BELOW_PERCENT = 5
 PERIOD = timedelta(seconds=25)  # Between samples while nothing notable happens.
 DETAIL_KEPT = timedelta(days=1)
 HOUR = timedelta(hours=1)
@@ -21,22 +21,13 @@ class Reading:
     """A device at one report. None is unknown."""
 
     granted: str
-    occupied: bool | None
+    use: Use
     busy_percent: float | None
     memory_used_mb: int | None
 
     @classmethod
     def of(cls, device: Device) -> "Reading":
-        work = [process for process in device.processes or () if not process.get("resident")]
-        occupied = None if device.processes is None else bool(work)
-        return cls(device.granted, occupied, device.busy_percent, device.memory_used_mb)
-
-    @property
-    def idle(self) -> bool:
-        """Known to be doing no work. Missing figures are not idleness."""
-        if self.occupied and self.busy_percent is not None:
-            return self.busy_percent < IDLE_BELOW_PERCENT
-        return self.occupied is False
+        return cls(device.granted, device.reported_use, device.busy_percent, device.memory_used_mb)
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class Change:
     @property
     def steady(self) -> bool:
         before, after = self.before, self.after
-        return (before.granted, before.occupied, before.idle) == (after.granted, after.occupied, after.idle)
+        return (before.granted, before.use) == (after.granted, after.use)
 
     @property
     def notable(self) -> bool:
@@ -72,8 +63,10 @@ def record(changes: Sequence[Change], since: datetime | None, now: datetime) -> 
         Sample.objects.bulk_create(_sample(c, ids[c.before.granted], since, now) for c in sampled)
     for uuid, pk in ids.items():
         readings = [r for change in changes for r in (change.before, change.after) if r.granted == uuid]
-        if any(reading.occupied is not False for reading in readings):
-            working = {} if all(r.idle for r in readings) else {"idle_since": None, "idle_asked": None}
+        if any(reading.use is not Use.EMPTY for reading in readings):
+            working = (
+                {} if all(r.use.known_idle for r in readings) else {"idle_since": None, "idle_asked": None}
+            )
             # One row at a time: with no placement lock, taking several could deadlock with a booking.
             Reservation.objects.filter(pk=pk).update(last_used=now, **working)
 
@@ -84,13 +77,13 @@ def _sample(change: Change, reservation_id: int, since: datetime, now: datetime)
     busy = [reading.busy_percent for reading in readings if reading.busy_percent is not None]
     memory = [reading.memory_used_mb for reading in readings if reading.memory_used_mb is not None]
     seconds = (now - since).total_seconds()
-    used = 0 if change.before.idle else seconds
+    used = 0 if change.before.use.known_idle else seconds
     return Sample(
         device_id=change.device_id,
         reservation_id=reservation_id,
         at=since,
         seconds=seconds,
-        used_seconds=None if change.before.occupied is None else used,
+        used_seconds=None if change.before.use is Use.UNKNOWN else used,
         busy_percent=sum(busy) / len(busy) if busy else None,
         memory_used_mb=max(memory, default=None),
     )

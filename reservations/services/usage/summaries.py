@@ -5,9 +5,10 @@ from typing import TypedDict, cast
 
 from django.db.models import F, Max, Q, QuerySet, Sum
 
-from labcore.words import listing
+from labcore.words import devices_text
 from reservations.models import Device, Reservation, Sample, Session
-from reservations.services.usage.samples import IDLE_BELOW_PERCENT
+from reservations.scheduling.devices import IDLE_BELOW_PERCENT
+from reservations.services.core.containment import contained
 
 WAITING_BELOW_PERCENT = 30
 JUDGED_AFTER_SECONDS = 60  # A shorter job is mostly start-up.
@@ -51,8 +52,9 @@ def store_due(now: datetime) -> None:
     """Keep ended sessions' summaries, before their samples are rolled up."""
     due = Session.objects.filter(summary__isnull=True, ended__lt=now - LAST_SAMPLE_DELAY)
     for session in due.select_related("reservation")[:BATCH]:
-        session.summary = summary(session)
-        session.save(update_fields=["summary"])
+        with contained(f"the summary of session {session.uuid}", now):
+            session.summary = summary(session)
+            session.save(update_fields=["summary"])
 
 
 def remarks(devices: list[DeviceUse], noun: str) -> list[str]:
@@ -65,8 +67,8 @@ def remarks(devices: list[DeviceUse], noun: str) -> list[str]:
         return [f"{subject} idle nearly all the time. Check that the program does not run on the CPU."]
     if len(used) < len(busy):
         return [
-            f"Only {len(used)} of {len(busy)} {noun}s {'was' if len(used) == 1 else 'were'} used "
-            f"({listing(used)}). Book fewer, or launch one process for each."
+            f"Only {len(used)} of {len(busy)} {noun}s {'was' if len(used) == 1 else 'were'} used: "
+            f"{devices_text(used)}. Book fewer, or launch one process for each."
         ]
     if max(busy.values()) < WAITING_BELOW_PERCENT:
         return [

@@ -109,7 +109,7 @@ def report(start: datetime | None, end: datetime | None, *, zone: tzinfo, now: d
         for group, by_name in tallies.items()
     }
     heat, days = _by_hour(spans, start, end, zone)
-    devices = Device.objects.filter(retired=False, host__retired=False).count()
+    devices = Device.objects.in_service().count()
     return Usage(start, end, rows, total.row("All"), _waits(start, end), heat, days, devices)
 
 

@@ -15,7 +15,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
 from labcore.refusals import NotFound
-from labcore.words import duration_text
+from labcore.time_words import duration_text
 from reservations.models import Link
 from reservations.services.accounts import identity, links
 from reservations.services.core import audit

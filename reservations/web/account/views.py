@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
 from labcore.refusals import Refusal
-from labcore.words import time_text
+from labcore.time_words import time_text
 from reservations.services.accounts import api_tokens, feeds, identity, links, preferences
 from reservations.services.core.actors import zone_of
 from reservations.web.account import forms, sso

@@ -14,7 +14,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from labcore.refusals import Refusal
-from reservations.services.core import policy
+from reservations.scheduling.limits.policy_keys import LIMIT_KEYS
 from reservations.web.parts.clock import clock_of
 
 PAGE_SIZE = 50
@@ -52,14 +52,14 @@ class LimitsForm(forms.Form):
 
     def __init__(self, data: Any, *, initial: dict[str, Any], fallbacks: Mapping[str, str]) -> None:
         super().__init__(data, initial=initial)
-        for key in policy.LIMIT_KEYS:
+        for key in LIMIT_KEYS:
             self.fields[key] = text(label_of(key), example=fallbacks.get(key, "none"))
 
     def limit_fields(self) -> list[forms.BoundField]:
-        return [self[key] for key in policy.LIMIT_KEYS]
+        return [self[key] for key in LIMIT_KEYS]
 
     def limits(self) -> dict[str, str]:
-        return {key: self.cleaned_data[key] for key in policy.LIMIT_KEYS}
+        return {key: self.cleaned_data[key] for key in LIMIT_KEYS}
 
 
 def posted(request: HttpRequest) -> Any:

@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
+from labcore.codes import IncidentKind
 from labcore.refusals import Invalid
 from reservations.models import Host, Slice
 from reservations.services.fleet import device_status, hosts, orders, slices, targets
@@ -75,7 +76,7 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
         for device in devices
         for each in [standings[device.pk]]
     ]
-    stale = host.incidents.filter(kind="stale_schedule", closed=None).exists()
+    stale = host.incidents.filter(kind=IncidentKind.STALE_SCHEDULE, closed=None).exists()
     return show(request, "host", host=host, rows=rows, stale=stale, would_do=hosts.would_do(host, now))
 
 

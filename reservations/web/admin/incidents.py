@@ -9,13 +9,19 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from labcore.codes import ORPHANED_LOCKS, IncidentKind, OrderAction
 from reservations.models import Incident, Order
 from reservations.services.fleet import incidents, orders
 from reservations.web.admin.forms import paged, posted, refusals_on, show, text
 from reservations.web.parts.access import actor_of, admin_only
 
-RECLAIMABLE = ("lock_", "unbooked_use", "stuck_device")  # The kinds that ending processes can cure.
-VERBS = {"clear": "Reclaim", "cleanup": "Clean up", "lift": "Lift the quarantine of", "reset": "Reset"}
+RECLAIMABLE = {*ORPHANED_LOCKS, IncidentKind.UNBOOKED_USE, IncidentKind.STUCK_DEVICE}  # By ending processes.
+VERBS: dict[str, str] = {
+    OrderAction.RECLAIM: "Reclaim",
+    OrderAction.CLEANUP: "Clean up",
+    OrderAction.LIFT: "Lift the quarantine of",
+    OrderAction.RESET: "Reset",
+}
 RECENT_ORDERS = 5
 
 
@@ -41,7 +47,7 @@ def page(request: HttpRequest) -> HttpResponse:
             "age": (incident.closed or now) - incident.opened,
             "target": ",".join(incident.devices) or incident.host.name,
             "todo": incident.todo.split("`"),  # Every second part is a command.
-            "reclaimable": incident.kind.startswith(RECLAIMABLE),
+            "reclaimable": incident.kind in RECLAIMABLE,
         }
         for incident in rows
     ]

@@ -16,8 +16,8 @@ from django.views.decorators.gzip import gzip_page
 from django.views.decorators.http import require_safe
 
 from labcore.refusals import Invalid
-from labcore.words import listing
-from reservations.models import Allocation, Host, Maintenance, Reservation
+from labcore.words import listing, owner_text
+from reservations.models import Allocation, Host, Maintenance, Reservation, State
 from reservations.presenting.devices import devices_in_service, model_request, model_text
 from reservations.services.fleet import device_status
 from reservations.web.parts.access import actor_of, signed_in, user_of
@@ -102,8 +102,7 @@ def _hosts() -> list[dict[str, Any]]:
         if host.pk not in hosts:
             facts = ("name", "online", "simulated", "enforcement")
             hosts[host.pk] = {fact: getattr(host, fact) for fact in facts} | {"devices": []}
-        # What an offline host last said is no longer known to be so.
-        trouble = device_status.trouble(device) if host.online else None
+        stopped = device_status.stoppage(device) if host.online else None
         strangers = device.unbooked_users if host.online else []
         hosts[host.pk]["devices"].append(
             {
@@ -116,8 +115,8 @@ def _hosts() -> list[dict[str, Any]]:
                 "busy": round(device.busy_percent)
                 if host.online and device.busy_percent is not None
                 else None,
-                "trouble": trouble and {"word": trouble[0], "text": trouble[1]},
-                "unbooked": listing(name or "an unknown user" for name in strangers),
+                "trouble": stopped and {"word": stopped.status, "text": stopped.reason},
+                "unbooked": listing(map(owner_text, strangers)),
             }
         )
     return list(hosts.values())
@@ -126,9 +125,9 @@ def _hosts() -> list[dict[str, Any]]:
 def _bookings(start: datetime, end: datetime) -> tuple[list[dict[str, Any]], bool]:
     """Those that touch the window, and whether the oldest were left out for being too many."""
     touching = Reservation.objects.filter(Q(end__gt=start) & Q(end__gt=F("start")), start__lt=end)
-    ends = touching.filter(state=Reservation.State.ENDED).order_by("-end").values_list("end", flat=True)
+    ends = touching.filter(state=State.ENDED).order_by("-end").values_list("end", flat=True)
     if too_old := ends[MOST_ENDED : MOST_ENDED + 1].first():
-        touching = touching.exclude(state=Reservation.State.ENDED, end__lte=too_old)
+        touching = touching.exclude(state=State.ENDED, end__lte=too_old)
     devices = defaultdict(list)
     held = Allocation.objects.filter(reservation__in=touching).order_by("device")
     for reservation_id, device_id in held.values_list("reservation", "device"):

@@ -11,14 +11,15 @@ from django.views.decorators.http import require_http_methods
 
 from labcore.refusals import Busy, Refusal
 from labcore.words import plural
-from reservations.models import Reservation
+from reservations.models import Reservation, State
+from reservations.scheduling.clock import Clock
 from reservations.services.booking import reserving, series
 from reservations.services.booking.drafts import Booking
 from reservations.services.core.actors import Actor
 from reservations.services.core.secrets import digest
 from reservations.web.parts import slots
 from reservations.web.parts.access import actor_of, signed_in
-from reservations.web.parts.clock import Clock, clock_of
+from reservations.web.parts.clock import clock_of
 from reservations.web.parts.forms import FindForm
 
 MOST_OPTIONS = 6
@@ -31,12 +32,14 @@ def page(request: HttpRequest) -> HttpResponse:
     actor, clock = actor_of(request), clock_of(request)
     # The buttons post to the address of the search, so what is booked is what was searched for.
     form = FindForm(request.GET or None, actor)
-    mine = Reservation.objects.filter(user=actor.user, state__in=["scheduled", "active"]).order_by("start")
+    mine = Reservation.objects.filter(user=actor.user, state__in=[State.SCHEDULED, State.ACTIVE]).order_by(
+        "start"
+    )
     context = {"form": form, "clock": clock, "nonce": secrets.token_hex(8), "mine": mine[:MOST_CHANGEABLE]}
     status = 400 if form.errors else 200
     if form.is_valid():
         try:
-            booking = form.booking(clock)
+            booking = form.booking(actor, clock)
             if request.method == "POST":
                 try:
                     return _book(request, form, booking, actor, clock)
@@ -59,7 +62,7 @@ def _options(form: FindForm, booking: Booking, actor: Actor, clock: Clock) -> di
     found = reserving.find_slots(booking, limit=MOST_OPTIONS, actor=actor, now=clock.now)
     return {
         "searched": True,
-        "offers": slots.offers((slot.as_json(clock.zone, clock.now) for slot in found), clock),
+        "offers": slots.offers((slot.as_json(clock) for slot in found), clock),
         "may_wait": found and found[0].start > (booking.start or clock.now),
     }
 
@@ -85,7 +88,7 @@ def _book(request: HttpRequest, form: FindForm, booking: Booking, actor: Actor, 
         booking, wait="wait" in request.POST, idempotency_key=digest(f"{nonce} {slot}")
     )
     reservation = reserving.reserve(booking, actor=actor, now=clock.now)
-    waits = reservation.state == Reservation.State.WAITING
+    waits = reservation.state == State.WAITING
     messages.success(request, "You are in the queue. You get a mail when it starts." if waits else "Booked.")
     for remark in reservation.remarks:
         messages.info(request, remark)
@@ -97,5 +100,8 @@ def _in_slot(booking: Booking, choice: slots.Choice, clock: Clock) -> Booking:
     if booking.end and choice.start != booking.start:
         booking = dataclasses.replace(booking, end=None, duration=booking.end - (booking.start or clock.now))
     return dataclasses.replace(
-        booking, start=choice.start, host=choice.hosts[0] if len(choice.hosts) == 1 else ""
+        booking,
+        start=choice.start,
+        to_the_minute=False,
+        host=choice.hosts[0] if len(choice.hosts) == 1 else "",
     )

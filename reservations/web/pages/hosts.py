@@ -9,12 +9,19 @@ from django.views.decorators.http import require_safe
 
 from reservations.models import Host
 from reservations.presenting.devices import devices_in_service, model_text
+from reservations.scheduling.devices import DeviceStatus
 from reservations.services.core import privacy
 from reservations.services.fleet import device_status
 from reservations.web.parts.access import actor_of, signed_in
 from reservations.web.parts.clock import clock_of
 
-TONES = {"free": "good", "booked": "info", "unbooked_use": "warn", "quarantined": "bad", "failed": "bad"}
+TONES = {
+    DeviceStatus.FREE: "good",
+    DeviceStatus.BOOKED: "info",
+    DeviceStatus.UNBOOKED_USE: "warn",
+    DeviceStatus.QUARANTINED: "bad",
+    DeviceStatus.FAILED: "bad",
+}
 
 
 @require_safe
@@ -44,6 +51,6 @@ def page(request: HttpRequest) -> HttpResponse:
         "clock": clock,
         "hosts": [(host, sorted(models[host.pk]), rows.get(host.pk, [])) for host in hosts],
         "total": len(devices),
-        "free": sum(each.state == "free" for each in standings.values()),
+        "free": sum(each.state == DeviceStatus.FREE for each in standings.values()),
     }
     return render(request, "pages/hosts.html", context)

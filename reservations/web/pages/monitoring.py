@@ -14,13 +14,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from labcore.refusals import Refusal
-from reservations.models import Allocation, Device, Host, Incident, Mail, Reservation
+from reservations.models import OPEN_STATES, Allocation, Device, Host, Incident, Mail, Reservation
+from reservations.scheduling.devices import DeviceStatus
 from reservations.services.accounts import identity
 from reservations.services.core import health
 from reservations.services.core.actors import require_admin
+from reservations.services.core.secrets import bearer_token
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-State = Reservation.State
 Values = dict[tuple[str, ...], float | None]  # By label values. An unknown figure is left out.
 
 
@@ -40,11 +41,11 @@ def healthz(request: HttpRequest) -> HttpResponse:
 @never_cache
 def metrics(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    token = bearer_token(request.headers.get("Authorization", ""))
     try:
-        if scheme.lower() != "bearer":
+        if token is None:
             raise identity.Unknown("Send an admin's API token as `Authorization: Bearer TOKEN`.")
-        require_admin(identity.from_token(token.strip(), now=now))
+        require_admin(identity.from_token(token, now=now))
     except Refusal as refusal:
         return JsonResponse({"code": refusal.code, "message": refusal.message}, status=refusal.status)
     return HttpResponse(generate_latest(Lab(now)), content_type=CONTENT_TYPE)
@@ -70,8 +71,9 @@ class Lab(Collector):
         waited = self._age(mail.created) if mail else 0
         yield _gauge("oldest_unsent_mail_age_seconds", "Zero with an empty outbox.", {(): waited})
         yield _gauge("unsent_mails", "Mails in the outbox.", {(): Mail.objects.filter(sent=None).count()})
-        states = (State.WAITING, State.SCHEDULED, State.ACTIVE)
-        counts: Values = {(state.value,): Reservation.objects.filter(state=state).count() for state in states}
+        counts: Values = {
+            (state.value,): Reservation.objects.filter(state=state).count() for state in OPEN_STATES
+        }
         yield _gauge("reservations", "Reservations that have not ended.", counts, "state")
         rows = Incident.objects.filter(closed=None).values_list("host__name", "kind").annotate(Count("pk"))
         yield _gauge("open_incidents", "Open incidents.", {row[:2]: row[2] for row in rows}, "host", "kind")
@@ -87,8 +89,8 @@ class Lab(Collector):
             yield _gauge(name, text, {(host.name,): figure(host) for host in hosts}, "host")
 
     def _devices(self) -> Iterator[GaugeMetricFamily]:
-        devices = list(Device.objects.filter(retired=False, host__retired=False).select_related("host"))
-        held = Allocation.objects.filter(live=True, start__lte=self.now, end__gt=self.now)
+        devices = list(Device.objects.in_service().select_related("host"))
+        held = Allocation.objects.live().at(self.now)
         booked = set(held.values_list("device", flat=True))
         online = [device for device in devices if device.host.online]  # Old figures are no figures.
 
@@ -100,12 +102,19 @@ class Lab(Collector):
             (
                 "device_failed",
                 "1 if failed or quarantined.",
-                each(devices, lambda d: bool(d.fault or d.quarantine)),
+                each(devices, _has_failed),
             ),
             ("device_busy_percent", "Utilisation, where known.", each(online, lambda d: d.busy_percent)),
             ("device_memory_used_bytes", "Memory in use, where known.", each(online, _memory_bytes)),
         ):
             yield _gauge(name, text, values, "host", "device")
+
+
+def _has_failed(device: Device) -> bool:
+    return device.outage is not None and device.outage.status in (
+        DeviceStatus.FAILED,
+        DeviceStatus.QUARANTINED,
+    )
 
 
 def _memory_bytes(device: Device) -> int | None:

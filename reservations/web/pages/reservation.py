@@ -11,10 +11,11 @@ from django.views.decorators.http import require_http_methods
 from labcore.refusals import Invalid, Refusal
 from labcore.requests import parse_request
 from labcore.words import plural
-from reservations.models import Reservation
+from reservations.models import Reservation, State
 from reservations.presenting import sentences
-from reservations.scheduling.parsing.times import parse_duration, parse_start, parse_time
-from reservations.services.booking import changes, idle, series
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.parsing.times import parse_duration
+from reservations.services.booking import changes, idle, series, typed
 from reservations.services.core import privacy
 from reservations.services.core.actors import Actor
 from reservations.services.placement import queue
@@ -22,10 +23,9 @@ from reservations.services.usage import summaries
 from reservations.web.parts import plots, slots
 from reservations.web.parts.access import actor_of, signed_in, user_of
 from reservations.web.parts.cards import ReservationCard, cards
-from reservations.web.parts.clock import Clock, clock_of
+from reservations.web.parts.clock import clock_of
 from reservations.web.parts.forms import MoveForm, typed_time
 
-State = Reservation.State
 PAGE = 25
 MOST_LISTED = 200
 
@@ -72,14 +72,16 @@ def page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _act(request: HttpRequest, card: ReservationCard, actor: Actor, clock: Clock) -> None:
-    row, typed = card.reservation, request.POST
-    said = set(row.remarks)
-    match typed.get("action"):
+    row, posted = card.reservation, request.POST
+    remarks = []
+    match posted.get("action"):
         case "extend":
-            by = parse_duration(typed.get("by", ""))
+            by = parse_duration(posted.get("by", ""))
             row = changes.extend(row, by=by, zone=clock.zone, actor=actor, now=clock.now)
+            remarks = row.remarks
         case "move":
-            row = changes.move(row, **_move(card, typed, clock), zone=clock.zone, actor=actor, now=clock.now)
+            row = changes.move(row, **_move(card, posted, clock), zone=clock.zone, actor=actor, now=clock.now)
+            remarks = row.remarks
         case "release":
             row = changes.release(row, actor=actor, now=clock.now)
         case "keep":
@@ -90,8 +92,8 @@ def _act(request: HttpRequest, card: ReservationCard, actor: Actor, clock: Clock
             return
         case _:
             raise Invalid("That cannot be done to this reservation. Use one of the page's buttons.")
-    messages.success(request, sentences.summary(row, cards([row])[0].title, clock.zone, clock.now))
-    for remark in (remark for remark in row.remarks if remark not in said):
+    messages.success(request, sentences.summary(row, cards([row])[0].title, clock))
+    for remark in remarks:
         messages.info(request, remark)
 
 
@@ -101,29 +103,23 @@ def _as_typed(card: ReservationCard, clock: Clock) -> dict[str, str]:
     return times | {"devices": ",".join(device.name for device in card.devices)}
 
 
-def _move(card: ReservationCard, typed: Any, clock: Clock) -> dict[str, Any]:
+def _move(card: ReservationCard, posted: Any, clock: Clock) -> typed.Move:
     """Only what was edited. The fields drop the seconds, and naming devices ties a reservation to them."""
-    if "slot" in typed:
-        choice = slots.chosen(typed["slot"], clock)
+    if "slot" in posted:
+        choice = slots.chosen(posted["slot"], clock)
         return {
             "start": choice.start or clock.now,
             "end": choice.end,
             "request": parse_request(",".join(choice.devices)),
         }
     # Placement may have given it other devices since the form was shown.
-    before = _as_typed(card, clock) | ({"devices": typed["shown"]} if "shown" in typed else {})
+    before = _as_typed(card, clock) | ({"devices": posted["shown"]} if "shown" in posted else {})
     edited = {
-        name: text for name in before if (text := typed.get(name, "").strip()) not in ("", before[name])
+        name: text for name in before if (text := posted.get(name, "").strip()) not in ("", before[name])
     }
     if not edited:
         raise Invalid("Nothing was changed. Edit the time or the devices first.")
-    start = (parse_start(edited["start"], clock.zone, clock.now) or clock.now) if "start" in edited else None
-    after = max(start or card.reservation.start or clock.now, clock.now)
-    return {
-        "start": start,
-        "end": parse_time(edited["end"], clock.zone, clock.now, after=after) if "end" in edited else None,
-        "request": parse_request(edited["devices"]) if "devices" in edited else None,
-    }
+    return typed.read_move({**edited, "request": edited.get("devices", "")}, card.reservation, clock)
 
 
 def _context(card: ReservationCard, actor: Actor, clock: Clock) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from labcore.refusals import Invalid
-from labcore.words import duration_text, listing
+from labcore.time_words import duration_text
+from labcore.words import listing
 from reservations.models import Host
 from reservations.scheduling.parsing.times import WEEKDAYS
 from reservations.services.usage import totals

@@ -1,21 +1,27 @@
 """A reservation as the pages show it."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from urllib.parse import urlencode
 
 from django.urls import reverse
 
+from labcore.codes import EndReason, Origin
 from labcore.requests import parse_request
-from reservations.models import Allocation, Device, Host, Reservation
+from labcore.time_words import duration_text
+from labcore.words import state_text
+from reservations.models import Allocation, Device, Host, Reservation, State
 from reservations.presenting import sentences
 from reservations.presenting.devices import model_request
-from reservations.web.parts.forms import typed_duration
 
-TONES = {"active": "good", "scheduled": "info", "waiting": "warn", "crashed": "bad", "reclaimed": "bad"}
+TONES: dict[str, str] = {
+    State.ACTIVE: "good",
+    State.SCHEDULED: "info",
+    State.WAITING: "warn",
+    EndReason.CRASHED: "bad",
+    EndReason.RECLAIMED: "bad",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class ReservationCard:
 
     @property
     def title(self) -> str:
-        return sentences.devices_text(self.reservation, self.devices)
+        return sentences.holding(self.reservation, self.devices)
 
     @property
     def hosts(self) -> list[Host]:
@@ -37,16 +43,11 @@ class ReservationCard:
 
     @property
     def state(self) -> str:
-        return (self.reservation.end_reason or self.reservation.state).replace("_", " ")
+        return state_text(self.reservation.state, self.reservation.end_reason)
 
     @property
     def tone(self) -> str:
-        return TONES.get(self.state, "")
-
-    @property
-    def length(self) -> timedelta:
-        row = self.reservation
-        return row.end - row.start if row.start and row.end else row.duration
+        return TONES.get(self.reservation.end_reason or self.reservation.state, "")
 
     def lines(self) -> list[str]:
         """What to type to get to work."""
@@ -54,35 +55,24 @@ class ReservationCard:
         # An address is the host's own word, and must not become an option of ssh.
         targets = [f"{name + '@' if name else ''}{host.address or host.name}" for host in self.hosts]
         logins = [shlex.join(["ssh", *["--"] * target.startswith("-"), target]) for target in targets]
-        if self.reservation.origin != "reserve":
+        if self.reservation.origin != Origin.RESERVE:
             return [*logins, f"labctl show {self.reservation.pk}"]
         return [*logins, "labctl run -- python train.py"]
 
     def cautions(self) -> list[str]:
-        """Where the booking is not, or not yet, true on the host."""
+        """Where the reservation is not, or not yet, true on the host."""
         row = self.reservation
-        if row.state == Reservation.State.ENDED:
-            return []
-        found = (
-            []
-            if row.user.unix_name
-            else [f"{row.user} has no Unix name, so no host lets them in. Ask an admin."]
-        )
-        for host in self.hosts:
-            if not host.online:
-                found.append(f"{host} is offline. The reservation stands, but changes to it are unconfirmed.")
-            elif host.enforcement != "enforced":
-                found.append(f"{host} does not keep others off these devices. {host.enforcement_reason}")
-        if row.state == Reservation.State.ACTIVE:
-            late = (d for d in self.devices if d.host.online and d.waiting_for and d.granted != str(row.uuid))
-            found += [f"{device} is not open yet: it is waiting for {device.waiting_for}." for device in late]
-        return found
+        waits = ((each, sentences.waiting_for(row, each)[1]) for each in self.devices if each.host.online)
+        late = [
+            f"{device} is not open yet: it is waiting for {phrase}." for device, phrase in waits if phrase
+        ]
+        return [*sentences.cautions(row, self.devices), *late]
 
     def again(self) -> str:
         """The address of a search for the same."""
         row = self.reservation
         request = parse_request(row.request)
-        query: dict[str, object] = {"duration": typed_duration(row.duration), "note": row.note}
+        query: dict[str, object] = {"duration": duration_text(row.duration, as_typed=True), "note": row.note}
         if request.names:
             query["devices"] = row.request
         else:
@@ -95,8 +85,5 @@ class ReservationCard:
 
 def cards(rows: Sequence[Reservation]) -> list[ReservationCard]:
     """In one query. The rows should come with their users."""
-    devices = defaultdict(list)
-    held = Allocation.objects.filter(reservation__in=rows).select_related("device__host")
-    for allocation in held.order_by("device__host__name", "device__number"):
-        devices[allocation.reservation_id].append(allocation.device)
+    devices = Allocation.objects.filter(reservation__in=rows).devices_by_reservation()
     return [ReservationCard(row, devices[row.pk]) for row in rows]

@@ -1,29 +1,17 @@
 """The time and the zone in which a page is written."""
 
 import contextlib
-from dataclasses import dataclass
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from django.http import HttpRequest
 from django.utils import timezone
 
 from labcore.refusals import Invalid
-from labcore.words import time_text
+from reservations.scheduling.clock import Clock
 from reservations.scheduling.parsing.zones import parse_zone
 from reservations.services.core.actors import zone_of
 from reservations.web.parts.access import visitor
 
 ZONE_COOKIE = "labctl_zone"  # page.js sets it.
-
-
-@dataclass(frozen=True)
-class Clock:
-    zone: ZoneInfo
-    now: datetime
-
-    def text(self, when: datetime) -> str:
-        return time_text(when, self.zone, self.now)
 
 
 def clock_of(request: HttpRequest) -> Clock:

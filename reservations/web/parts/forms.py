@@ -1,21 +1,21 @@
 """The booking forms. Times and requests go as typed to the parser that the CLI uses."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django import forms
 
 from labcore.refusals import Invalid
-from labcore.requests import MOST_DEVICES, Request, parse_request
-from labcore.words import duration_text
+from labcore.requests import LONGEST_REQUEST, MOST_DEVICES
+from labcore.time_words import duration_text
 from reservations.models import Project, Slice, User
 from reservations.presenting.devices import devices_in_service, model_request
-from reservations.scheduling.parsing.times import parse_window
-from reservations.services.accounts import users
-from reservations.services.booking.drafts import LONGEST_NOTE, Booking
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.parsing.repeats import MOST_OCCURRENCES
+from reservations.services.booking import typed
+from reservations.services.booking.drafts import LONGEST_NOTE, MOST_HOSTS, Booking
 from reservations.services.core import policy
 from reservations.services.core.actors import Actor
-from reservations.web.parts.clock import Clock
 
 TIME_HELP = "14:00, tomorrow 9:00, fri 9am"
 REPEATS = {
@@ -39,12 +39,6 @@ def typed_time(when: datetime, clock: Clock) -> str:
     return local.isoformat(" ", "minutes") if repeated else f"{local:%Y-%m-%d %H:%M}"
 
 
-def typed_duration(duration: timedelta) -> str:
-    return (
-        duration_text(duration).replace(" min", "m").replace(" h", "h").replace(" d", "d").replace(" s", "s")
-    )
-
-
 class FindForm(forms.Form):
     count = forms.IntegerField(label="How many", required=False, min_value=1, max_value=MOST_DEVICES)
     model = forms.ChoiceField(label="Device", required=False)
@@ -52,20 +46,24 @@ class FindForm(forms.Form):
     start = text("From", "now", TIME_HELP)
     host = forms.ChoiceField(label="Host", required=False)
 
-    devices = text("Exact devices", "atlas/gpu2,atlas/gpu3", "In place of a count and a device.", 4000)
+    devices = text(
+        "Exact devices", "atlas/gpu2,atlas/gpu3", "In place of a count and a device.", LONGEST_REQUEST
+    )
     end = text("Until", help_text="In place of a length.")
     hosts = forms.IntegerField(
         label="Number of hosts",
         required=False,
         min_value=1,
-        max_value=999,
+        max_value=MOST_HOSTS,
         help_text="The count is per host.",
     )
     note = text("Note", "What is it for?", "Everyone can see it.", LONGEST_NOTE)
     project = forms.ChoiceField(required=False)
     user = forms.ChoiceField(label="Book for", required=False)
     every = forms.ChoiceField(label="Repeat", required=False, choices=list(REPEATS.items()))
-    times = forms.IntegerField(label="How many times", required=False, min_value=1, max_value=999)
+    times = forms.IntegerField(
+        label="How many times", required=False, min_value=1, max_value=MOST_OCCURRENCES
+    )
     renew = forms.BooleanField(
         label="Renew while it is in use and nobody has booked behind it", required=False
     )
@@ -79,7 +77,9 @@ class FindForm(forms.Form):
             data = {**data.dict(), "renew": "on"}
         super().__init__(data)
         self.initial = {"count": 1, "renew": current.auto_renew}
-        self.fields["duration"].widget.attrs["placeholder"] = typed_duration(current.default_duration)
+        self.fields["duration"].widget.attrs["placeholder"] = duration_text(
+            current.default_duration, as_typed=True
+        )
         self.fields["hosts"].widget.attrs["placeholder"] = 1
         known = sorted(set(devices_in_service().values_list("kind", "model", "host__name")))
         self._offer("model", _models({(kind, model) for kind, model, _ in known}))
@@ -115,33 +115,21 @@ class FindForm(forms.Form):
         if bool(self.data.get("every")) != bool(self.data.get("times")) and "times" not in self.errors:
             self.add_error("times", "A repeating booking needs both how often and how many times.")
 
-    def booking(self, clock: Clock) -> Booking:
-        typed = self.cleaned_data
-        start, duration = parse_window(
-            start=typed["start"], end=typed["end"], duration=typed["duration"], zone=clock.zone, now=clock.now
-        )
-        return Booking(
-            request=self._request(),
-            start=start,
-            duration=None if typed["end"] else duration,
-            end=(start or clock.now) + duration if typed["end"] and duration else None,
-            host=typed["host"],
-            hosts=typed["hosts"] or 1,
-            note=typed["note"],
-            renew=typed["renew"],
-            project=typed.get("project", ""),
-            for_user=users.find(typed["user"]) if typed.get("user") else None,
-            zone=clock.zone,
-        )
+    def booking(self, actor: Actor, clock: Clock) -> Booking:
+        fields = self.cleaned_data
+        renamed = {"request": self._request(), "for": fields["duration"], "hosts": fields["hosts"] or 1}
+        return typed.read_booking(fields | renamed, actor, clock)
 
-    def _request(self) -> Request:
-        typed = self.cleaned_data
-        if typed["devices"]:
-            return parse_request(typed["devices"])
-        kind, _, model = (typed["model"] or "gpu").partition(":")
-        if kind == "tpu" and (typed["count"] or 1) > 1:
+    def _request(self) -> str:
+        fields = self.cleaned_data
+        if fields["devices"]:
+            return str(fields["devices"])
+        model, count = str(fields["model"] or "gpu"), fields["count"] or 1
+        if model.partition(":")[0] == "gpu":
+            return f"{model}:{count}"
+        if count > 1:
             raise Invalid("TPUs are booked by the whole host. For several, set the number of hosts.")
-        return Request(kind, (typed["count"] or 1) if kind == "gpu" else None, model)
+        return model
 
 
 def _models(known: set[tuple[str, str]]) -> dict[str, str]:
@@ -157,4 +145,4 @@ def _models(known: set[tuple[str, str]]) -> dict[str, str]:
 class MoveForm(forms.Form):
     start = text("From", help_text=TIME_HELP)
     end = text("Until", help_text="Left as it is, the length stays.")
-    devices = text("Devices", help_text="Exact devices, or a count such as gpu:2.", length=4000)
+    devices = text("Devices", help_text="Exact devices, or a count such as gpu:2.", length=LONGEST_REQUEST)

@@ -1,11 +1,11 @@
 """What holds for every page: a strict Content-Security-Policy, and refusals shown as pages."""
 
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
-from labcore.refusals import NoDatabase, Refusal
+from labcore.refusals import Refusal
+from reservations.services.core.locking import DATABASE_ERRORS, refusal_for
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -21,8 +21,11 @@ class PageMiddleware(MiddlewareMixin):
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         asker: HttpRequest | None = request
-        if isinstance(exception, OperationalError | InterfaceError):
-            exception, asker = NoDatabase(), None  # The page's frame would ask the database who it is.
+        if isinstance(exception, DATABASE_ERRORS):
+            exception, asker = (
+                refusal_for(exception),
+                None,
+            )  # The page's frame would ask the database who it is.
         if not isinstance(exception, Refusal):
             return None
         context = {"heading": HEADINGS.get(exception.status, "That did not work"), "text": exception.message}

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
 from typing import Any
 
 from labcore.refusals import Invalid
-from labcore.words import duration_text
+from labcore.time_words import duration_text
+from labcore.words import devices_text
 from reservations.models import Host
+from reservations.scheduling.clock import Clock
 from reservations.scheduling.parsing.times import parse_time
-from reservations.web.parts.clock import Clock
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,6 @@ class Choice:
         return sorted({name.partition("/")[0] for name in self.devices})
 
 
-def names_text(names: Iterable[str]) -> str:
-    """Such as "atlas: gpu2, gpu3"."""
-    hosts = groupby((name.partition("/") for name in names), lambda parts: parts[0])
-    return "; ".join(f"{host}: {', '.join(label for _, _, label in group)}" for host, group in hosts)
-
-
 def offers(slots: Iterable[Mapping[str, Any]], clock: Clock) -> list[Offer]:
     """From slots in the form that the API and refusals carry."""
     simulated = set(Host.objects.filter(simulated=True).values_list("name", flat=True))
@@ -52,7 +46,7 @@ def offers(slots: Iterable[Mapping[str, Any]], clock: Clock) -> list[Offer]:
                 start=slot["start_text"],
                 end=slot["end_text"],
                 wait=duration_text(wait) if wait.total_seconds() > 0 else "",
-                where=names_text(slot["devices"]),
+                where=devices_text(slot["devices"]),
                 simulated=not simulated.isdisjoint(slot["hosts"]),
             )
         )

@@ -1,6 +1,7 @@
 """The agent's smaller parts, each on its own."""
 
 import contextlib
+import json
 import ssl
 import stat
 import subprocess
@@ -13,7 +14,8 @@ from hostagent.linux.clock import Clock
 from hostagent.main import main
 from hostagent.observe.openers import Openers
 from hostagent.rules import shares
-from hostagent.state.store import Memory
+from hostagent.rules.marks import Did, Mark
+from hostagent.state.store import Memory, Store
 from hostagent.state.timetable import Timetable
 from labcore.protocol import DeviceInfo, Schedule
 from labcore.transport import BadAddress, Connection, Unreachable
@@ -138,7 +140,7 @@ POOL = [
     ],
 )
 def test_a_share_of_a_reservation(request_text, picked):
-    share = shares.share(request_text, POOL, "atlas")
+    share = shares.share(request_text, POOL, Schedule("atlas", "e", 1, 0))
     assert (share and [chosen.info.index for chosen in share.pick()]) == picked
 
 
@@ -181,3 +183,23 @@ def test_a_certificate_is_checked_against_the_private_ca(tmp_path):
             assert connection.request("GET", "/api/v1/me/") == (200, {})
         server.shutdown()
     assert [headers["Authorization"] for _, headers, _ in server.calls] == ["Bearer secret"]
+
+
+def test_the_state_that_the_first_release_saved_opens_whole(tmp_path):
+    store = Store(tmp_path)
+    store.path.parent.mkdir(parents=True)
+    store.path.write_bytes((needs.CHECKOUT / "tests/released/0.1/state.json").read_bytes())
+    saved, memory = json.loads(store.path.read_text()), store.load()
+
+    [session] = memory.sessions.values()
+    held = next(each for each in memory.schedule.reservations if each.uuid == session.reservation_uuid)
+    assert (session.reservation_id, len(memory.schedule.reservations)) == (
+        held.id,
+        len(saved["schedule"]["bookings"]),
+    )
+    assert [grant.reservation_uuid for grant in memory.last_grants.values()] == [held.uuid] * 2
+    assert Mark(Did.SIGNAL, held.uuid, str(held.end)) in memory.marks  # Or it would be sent again.
+    assert Mark(Did.ANNOUNCE_NOTICE, "1") in memory.marks
+    assert sum(map(len, memory.marks.by_subject.values())) == len(saved["done"])
+    store.save(memory)
+    assert Store(tmp_path).load() == memory

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from hostagent.drivers.base import Reading
 from hostagent.gates.base import LOCKED, OPEN, Access
+from hostagent.rules.marks import Did, Mark
 from hostagent.rules.observation import GrantRecord, Observation, Occupant, SeenDevice
 from hostagent.rules.plan import Cleared, Drain, End, EndGrant, Grant, SetGate, Wait, plan
 from labcore.protocol import DeviceInfo, Order, ProcessInfo, Reservation, Schedule
+from labcore.waiting import NEEDS_A_PERSON
 
 UIDS = {"alice": 1001, "bob": 1002}
 NAMES = {1001: "alice", 1002: "bob", None: ""}
@@ -157,7 +159,7 @@ def test_following_the_plan_ends_with_the_right_holder(world):
                         seen, occupants=tuple(set(seen.occupants) - set(step.occupants))
                     )
                 case Cleared():
-                    done.add(f"cleared {step.reservation_uuid} gpu")
+                    done.add(Mark(Did.CLEAR, step.reservation_uuid, "gpu"))
                 case Grant():
                     last_grant = GrantRecord(step.reservation.uuid, step.reservation.user, now)
                     seen = dataclasses.replace(seen, access=Access(step.uid), last_grant=last_grant)
@@ -228,7 +230,8 @@ def test_a_failed_look_up_ends_and_revokes_nothing():
 
 def test_work_that_is_nobodys_blocks_the_grant_and_lives():
     (wait,) = steps(15, FIRST, on=(process(100, None),))
-    assert wait.reason == "an admin to end process 100, which belongs to no user"
+    assert wait.reason.code in NEEDS_A_PERSON
+    assert str(wait.reason) == "an admin to end process 100, which belongs to no user"
 
 
 def test_unknown_is_not_clear():
@@ -251,4 +254,4 @@ def test_an_order_spares_a_later_holder_even_if_their_process_is_older():
 def test_an_open_host_locks_a_device_only_while_it_is_spoken_for():
     assert steps(5, FIRST, access=OPEN, on=JOB, open_unbooked=True) == []
     assert SetGate("gpu", LOCKED) in steps(10, FIRST, access=OPEN, open_unbooked=True)
-    assert steps(25, OVER, done={"cleared b1 gpu"}, open_unbooked=True) == [SetGate("gpu", OPEN)]
+    assert steps(25, OVER, done={Mark(Did.CLEAR, "b1", "gpu")}, open_unbooked=True) == [SetGate("gpu", OPEN)]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from hostagent.drivers import simulated
 from hostagent.drivers.tpu import driver as tpu
 from hostagent.drivers.tpu import metrics as tpu_metrics
 from hostagent.drivers.tpu.metrics import Figures, Metrics
@@ -92,7 +93,7 @@ def test_a_host_with_no_chip_has_no_driver(tmp_path):
     ],
 )
 def test_a_simulated_machine_is_found_by_the_real_discovery(tmp_path, request_text, model, count):
-    tpu.simulate(tmp_path, request_text)
+    simulated.make_machine(tmp_path, request_text)
     found = tpu.find(tmp_path, simulated=True).discover()
     assert [chip.model for chip in found] == [model] * count
     assert {Path(node).stat().st_mode & 0o777 for chip in found for node in chip.nodes} == {0o666}
@@ -101,12 +102,12 @@ def test_a_simulated_machine_is_found_by_the_real_discovery(tmp_path, request_te
 @pytest.mark.parametrize("request_text", ["tpu:0", "tpu:999", "tpu:v9", "tpu:v4-7", "tpu:-1", "tpu:four"])
 def test_a_machine_that_cannot_exist_is_refused(tmp_path, request_text):
     with pytest.raises(ValueError, match="tpu:4"):
-        tpu.simulate(tmp_path, request_text)
+        simulated.make_machine(tmp_path, request_text)
     assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_node_is_a_fault_of_that_chip_alone(tmp_path):
-    tpu.simulate(tmp_path, "tpu:4")
+    simulated.make_machine(tmp_path, "tpu:4")
     (tmp_path / "dev/accel2").unlink()
     driver = tpu.find(tmp_path, simulated=True)
     readings = driver.observe(driver.discover(), figures=True)

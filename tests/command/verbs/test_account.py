@@ -61,7 +61,7 @@ def test_token_is_not_sent_in_the_clear_beyond_loopback():
 
 
 def test_client_that_is_too_old_is_told_so(lab, monkeypatch):
-    monkeypatch.setattr(transport, "VERSION", 0)
+    monkeypatch.setattr(transport, "PROTOCOL", 0)
     with pytest.raises(Failure, match=r"(?i)upgrade") as caught:
         client.Client(credentials.Login(lab.url, lab.admin.token)).get("me/")
     assert (caught.value.code, caught.value.status) == ("client_too_old", 1)

@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labcore import local_protocol, protocol
+from labcore import local_protocol
+from labcore.versions import PROTOCOL
 from labctl import options, parser
 from labctl.commands import run
 from labctl.connect import agent, wire
@@ -90,7 +91,7 @@ def test_exit_status_follows_the_answer(http, status):
 
 
 def test_command_speaks_the_agents_protocol():
-    assert (agent.PROTOCOL, agent.DEFAULT_SOCKET) == (protocol.VERSION, local_protocol.DEFAULT_SOCKET)
+    assert (agent.PROTOCOL, agent.DEFAULT_SOCKET) == (PROTOCOL, local_protocol.DEFAULT_SOCKET)
 
 
 def test_json_and_pairs_may_come_in_any_order():

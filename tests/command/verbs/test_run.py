@@ -128,3 +128,13 @@ def test_the_end_is_printed_in_the_callers_zone(host, alice, zone, name):
     clock = end.astimezone(ZoneInfo("Asia/Tokyo" if name == "JST" else zone))
     assert f"{clock:%H:%M} {name}." in host.labctl(alice, "run", "--", "true", env={"TZ": zone}).stderr
     assert f"{clock:%H:%M} {name}." in host.labctl(alice, "doctor", env={"TZ": zone}).stdout
+
+
+def test_run_finds_its_users_reservation_by_any_form_of_request(lab, host, alice):
+    held = host.json(alice, "reserve", "gpu:a100-80gb:4")
+    uuids = [device["uuid"] for device in held["devices"]]
+    for request, expected in {"gpu:a100-80gb:1": uuids[:1], "atlas/gpu2,gpu3": uuids[2:]}.items():
+        done = host.labctl(alice, "run", request, "--no-wait", *SAY_DEVICES)
+        assert f"from your reservation {held['id']}" in done.stderr
+        assert done.stdout.strip().split(",") == expected
+    assert len(open_ones(lab, alice)) == 1

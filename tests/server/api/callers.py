@@ -5,7 +5,7 @@ import json
 from django.test import Client
 
 from reservations.models import User
-from reservations.services.accounts import users
+from reservations.services.accounts import api_tokens
 from reservations.services.core.actors import CONSOLE
 from tests.server.world import NOW, host_token, make_user
 
@@ -42,7 +42,7 @@ class Caller:
 
 def with_token(name, admin=False, **headers):
     user = User.objects.filter(username=name).first() or make_user(name, admin)
-    return Caller(users.issue_token(user, "test", actor=CONSOLE, now=NOW), **headers)
+    return Caller(api_tokens.issue(user, "test", actor=CONSOLE, now=NOW)[1], **headers)
 
 
 def vouched(name, host="atlas", **headers):

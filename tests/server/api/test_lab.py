@@ -115,7 +115,7 @@ def test_a_project_limits_its_members(maria, tom, ada):
 
 
 def test_a_refused_project_change_changes_nothing(maria, ada):
-    assert "nobody" in ada.post("projects/", {"name": "p", "members": ["nobody"]}, 400)["message"]
+    assert "nobody" in ada.post("projects/", {"name": "p", "members": ["nobody"]}, 404)["message"]
     ada.post("projects/", {"name": "p"}, 201)
     ada.patch("projects/p/", {"members": ["maria"], "limits": {"max_devices": "many"}}, 400)
     assert ada.get("projects/p/")["members"] == []
@@ -193,3 +193,52 @@ def test_incidents_are_the_open_ones_by_default(atlas, ada):
         ("here", "2 h")
     ]
     assert len(ada.get("incidents/?state=all")["results"]) == 2
+
+
+def test_devices_are_filtered_by_model_as_a_request_matches_it(maria):
+    make_host("small", count=1, model="NVIDIA A10")
+    make_host("zeus", count=1, kind="tpu")
+    for model, hosts in {"a10": {"small"}, "a100-80gb": {"atlas"}, "V4": {"zeus"}, "100": set()}.items():
+        assert {device["host"] for device in maria.get(f"devices/?model={model}")["results"]} == hosts
+
+
+def test_an_unknown_host_gets_one_answer_wherever_it_is_named(ada):
+    answers = [
+        ada.book(host="atlsa", status=404),
+        ada.book("atlsa/gpu0", status=404),
+        ada.post("series/", {"request": "atlsa/gpu0", "count": 2}, 404),
+        ada.post("admin/reclaim/", {"target": "atlsa"}, 404),
+        ada.post("maintenance/", {"target": "atlsa/gpu0", "hours": 1}, 404),
+        ada.post("projects/", {"name": "p", "hosts": ["atlsa"]}, 404),
+        ada.post("slices/", {"name": "p", "hosts": ["atlas", "atlsa"]}, 404),
+        ada.post("hosts/atlsa/rotate-token/", status=404),
+    ]
+    assert answers == [{"code": "not_found", "message": 'This lab has no host "atlsa". It has atlas.'}] * 8
+    assert ada.post("admin/reclaim/", {"target": "ATLAS/gpu1,gpu2", "preview": True})["devices"] == [
+        "atlas/gpu1",
+        "atlas/gpu2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        ("13:00", 201),
+        ("1pm", 201),
+        ("2027-03-01T13:00Z", 201),
+        ("13:00:00", 409),
+        ("2027-03-01T13:00:00+00:00", 409),
+        ("in 4h", 409),
+    ],
+)
+def test_a_start_with_no_seconds_follows_an_end_in_that_minute(maria, tom, start, status):
+    tom.book("gpu:4", end="13:00:30")
+    answer = maria.book(start=start, status=status)
+    assert answer.get("start", answer.get("next_start")) == "2027-03-01T13:00:30+00:00"
+
+
+def test_a_wait_for_a_device_has_a_code_beside_its_words(maria):
+    held = maria.book("atlas/gpu0")
+    Device.objects.update(waiting_for="whatever the agent says", waiting_code="gate_broken")
+    [device] = maria.get(f"reservations/{held['id']}/")["devices"]
+    assert (device["waiting_code"], device["waiting_for"]) == ("gate_broken", "whatever the agent says")

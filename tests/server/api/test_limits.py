@@ -2,7 +2,7 @@ import types
 
 import pytest
 
-from labcore import protocol
+from labcore.versions import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_HEADER
 from reservations.api.framework import rates
 from tests.server.api.callers import vouched
 
@@ -36,9 +36,9 @@ def test_each_limit_is_named_in_its_refusal(maria):
 
 
 def test_a_client_that_is_too_old_is_told_so(maria):
-    response = maria.send("GET", "me/", headers={protocol.VERSION_HEADER: str(protocol.OLDEST_VERSION - 1)})
+    response = maria.send("GET", "me/", headers={PROTOCOL_HEADER: str(OLDEST_PROTOCOL - 1)})
     assert (response.status_code, response.json()["code"]) == (426, "client_too_old")
-    assert response[protocol.VERSION_HEADER] == str(protocol.VERSION)
+    assert response[PROTOCOL_HEADER] == str(PROTOCOL)
 
 
 def test_wrong_routes_methods_and_types_get_json_errors(maria):

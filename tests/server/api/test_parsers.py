@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 from labcore.refusals import Invalid
 from labcore.requests import Request, parse_request
-from labcore.words import duration_text, iso_text, time_text
-from reservations.scheduling.parsing.times import parse_duration, parse_hours, parse_time, parse_window
+from labcore.time_words import duration_text, iso_text, time_text
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.parsing.times import parse_duration, parse_hours, parse_time
 from reservations.scheduling.parsing.zones import parse_tz_variable
+from reservations.services.booking.typed import read_window
 
 BERLIN = ZoneInfo("Europe/Berlin")
 NOW = datetime(2027, 3, 1, 10, 30, tzinfo=BERLIN).astimezone(UTC)  # A Monday.
@@ -20,7 +22,7 @@ def berlin(*parts):
 
 
 def window(**typed):
-    return parse_window(**typed, zone=BERLIN, now=NOW)
+    return read_window({"for": typed.pop("duration", ""), **typed}, Clock(BERLIN, NOW))
 
 
 @pytest.mark.parametrize(
@@ -202,6 +204,16 @@ def test_any_text_is_read_or_refused(typed):
 )
 def test_every_form_of_tz_is_read_and_named(variable, shown):
     assert time_text(datetime(2027, 7, 1, 12, tzinfo=UTC), parse_tz_variable(variable), NOW) == shown
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"), [("2027-03-28 02:30", "does not exist"), ("2027-10-31 02:30", "twice")]
+)
+def test_a_tz_that_is_a_rule_knows_its_clock_changes(typed, said):
+    zone = parse_tz_variable(rule := "CET-1CEST,M3.5.0,M10.5.0/3")
+    with pytest.raises(Invalid, match=said) as refusal:
+        parse_time(typed, zone, NOW)
+    assert rule in refusal.value.message
 
 
 def test_a_time_names_its_day_and_year_only_when_they_differ():

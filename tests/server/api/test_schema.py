@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
+from reservations.api.framework.endpoints import CONTRACTS
 from tests.server.api.callers import Caller, vouched
 from tests.server.world import make_host
 
@@ -62,8 +63,11 @@ def test_the_manual_names_every_route(db):
 
 
 def test_no_input_causes_a_server_error(schema, ada):
-    for result in schema.get_all_operations():
-        fuzz(result.ok(), ada.headers)
+    operations = [result.ok() for result in schema.get_all_operations()]
+    # Every handler, so that a schema that came out empty or short cannot pass.
+    assert len(operations) == len(CONTRACTS) > 0
+    for operation in operations:
+        fuzz(operation, ada.headers)
 
 
 def fuzz(operation, headers):

@@ -7,11 +7,12 @@ import json
 import requests
 
 from labcore import protocol
+from labcore.versions import PROTOCOL, PROTOCOL_HEADER
 from tests.harness.api import Api
 from tests.harness.servers import Postgres
 from tests.harness.waiting import wait_for
 
-VERSION = {protocol.VERSION_HEADER: str(protocol.VERSION)}
+VERSION = {PROTOCOL_HEADER: str(PROTOCOL)}
 SESSION = {"sessionid": "a-browsers-session"}
 
 

@@ -7,13 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest import mock
 
-from django.db import IntegrityError, connection
+from django.db import IntegrityError, OperationalError, connection
+from django.test import Client, override_settings
 from django.utils import timezone
 
 from labcore.requests import parse_request
 from reservations.models import Allocation, Reservation
+from reservations.services.accounts import api_tokens
 from reservations.services.booking import reserving
 from reservations.services.booking.drafts import Booking
+from reservations.services.core import locking
+from reservations.services.core.actors import CONSOLE
 from reservations.services.placement import planner
 from tests.server import world
 
@@ -49,12 +53,14 @@ def holders_without_the_lock(name, database_guard):
         put(*args)
 
     def race(_):
-        with contextlib.closing(connection), contextlib.suppress(IntegrityError):
+        # PostgreSQL may also refuse two of them that wait for each other, as a deadlock.
+        with contextlib.closing(connection), contextlib.suppress(IntegrityError, OperationalError):
             reserving.reserve(Booking(parse_request("gpu"), host=name), actor=actor, now=timezone.now())
 
     with (
         contextlib.nullcontext() if database_guard else database_guard_off(),
         mock.patch.object(planner, "placement_lock", contextlib.nullcontext),
+        mock.patch.object(locking._Thread, "holds_lock", True),
         mock.patch.object(planner.Planner, "put", put_together),
         ThreadPoolExecutor(RACERS) as pool,
     ):
@@ -89,3 +95,41 @@ def refused_writes(name):
             write()
             refused[action] = False
     return refused
+
+
+def answers_while_the_lock_is_held(name):
+    """What the API and a page say to a booking that cannot have the lock, and the API after that."""
+    make_host(name, 1)
+    user = world.make_user(name)
+    token = api_tokens.issue(user, "test", actor=CONSOLE, now=timezone.now())[1]
+    browser, script = (
+        Client(SERVER_NAME="localhost"),
+        Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {token}"}),
+    )
+    browser.force_login(user, "django.contrib.auth.backends.ModelBackend")
+    script.get("/api/v1/me/")
+
+    def book():
+        return script.post("/api/v1/reservations/", {"request": f"{name}/gpu0"}, "application/json")
+
+    def impatiently(request):
+        with contextlib.closing(connection), override_settings(LOCK_TIMEOUT_SECONDS=0.2):
+            if connection.vendor == "sqlite":
+                with connection.cursor() as cursor:
+                    cursor.execute("PRAGMA busy_timeout=200")
+            return request()
+
+    with ThreadPoolExecutor(1) as pool, locking.placement_lock():
+        refused = pool.submit(impatiently, book).result()
+        page = pool.submit(
+            impatiently, lambda: browser.post(f"/find/?devices={name}/gpu0", {"wait": 1})
+        ).result()
+    said = refused.json()["message"] in page.text
+    return [
+        refused.status_code,
+        refused.json()["code"],
+        refused["Retry-After"],
+        page.status_code,
+        said,
+        book().status_code,
+    ]

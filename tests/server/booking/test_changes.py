@@ -31,7 +31,7 @@ def test_a_refused_extension_says_how_far_it_can_go(atlas, ana, ben):
     with pytest.raises(Busy) as refusal:
         changes.extend(running, until=at(8), actor=ana, now=at(1))
     assert refusal.value.message == (
-        f"Reservation {running.pk} cannot last until 17:00 UTC. atlas/gpu0 and gpu1 are ben's from 14:00 UTC "
+        f"Reservation {running.pk} cannot last until 17:00 UTC. atlas (gpu0, gpu1) are ben's from 14:00 UTC "
         "until 18:00 UTC. It can be extended until 14:00 UTC."
     )
     assert (refusal.value.details["latest_end"], span(running)) == (at(5).isoformat(), (0, 4))
@@ -87,7 +87,7 @@ def test_an_end_is_final_and_its_host_must_confirm_it(atlas, ana):
     changes.end(running, "crashed", actor=SYSTEM, now=at(2))
     assert (state(running), span(running)) == ("released", (0, 1))
     assert list(running.allocations.values_list("live", "settled", "end")) == [(False, False, at(1))]
-    with pytest.raises(Busy, match="has ended"):
+    with pytest.raises(Busy, match="was released"):
         changes.extend(running, by=HOUR, actor=ana, now=at(2))
 
 

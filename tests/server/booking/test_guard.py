@@ -61,3 +61,7 @@ def test_the_database_refuses_overlap_to_the_microsecond_however_it_is_written(r
         "revive": True,
         "shorten": False,
     }
+
+
+def test_a_lock_that_is_not_to_be_had_is_a_503_that_did_nothing(races):
+    assert races("answers_while_the_lock_is_held('stalled')") == [503, "lock_timeout", "2", 503, True, 201]

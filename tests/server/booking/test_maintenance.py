@@ -1,6 +1,6 @@
 import pytest
 
-from labcore.refusals import Busy, Forbidden, Invalid
+from labcore.refusals import Busy, Forbidden, Invalid, NotFound
 from reservations.models import Maintenance
 from reservations.services.booking import changes
 from reservations.services.fleet import maintenance
@@ -51,7 +51,10 @@ def test_a_closed_host_sends_bookings_elsewhere_and_its_own_waits_later(atlas, b
 def test_bad_windows_are_refused(atlas, ana, root):
     with pytest.raises(Forbidden):
         close(ana, "atlas", 1, 2)
-    for target, start, end in [("nowhere", 1, 2), ("atlas/gpu9", 1, 2), ("atlas/", 1, 2), ("atlas", 2, 1)]:
+    for target in ("nowhere", "atlas/gpu9"):
+        with pytest.raises(NotFound):
+            close(root, target, 1, 2)
+    for target, start, end in [("atlas/gpu0,gpu1", 1, 2), ("atlas/", 1, 2), ("atlas", 2, 1)]:
         with pytest.raises(Invalid):
             close(root, target, start, end)
     assert not Maintenance.objects.exists()

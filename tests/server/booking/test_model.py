@@ -204,7 +204,7 @@ class Lab(RuleBasedStateMachine):
 
 def read_bookings():
     found = {}
-    for row in Allocation.objects.filter(live=True).select_related("reservation__user", "device__host"):
+    for row in Allocation.objects.live().select_related("reservation__user", "device__host"):
         one = row.reservation
         assert (row.start, row.end) == (one.start, one.end) and one.state != "ended"
         start, end = ((when - at(0)) / HOUR for when in (one.start, one.end))

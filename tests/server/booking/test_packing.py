@@ -151,14 +151,14 @@ def test_a_continuation_gets_the_same_devices_and_stays_on_them(atlas, borg, ana
 
 def test_an_end_as_printed_is_a_valid_start(pair, ana, ben):
     first = book(ana, now=0.0101)  # Shown as "until 13:00", and ends 36.36 s later.
-    second = book(ana, start=4)
+    second = book(ana, start=4, to_the_minute=True)
     assert (second.start, second.end, names(second)) == (first.end, at(8), names(first))
-    assert span(book(ben, start=4, hours=1)) == (4, 5)
+    assert span(book(ben, start=4, hours=1, to_the_minute=True)) == (4, 5)
     third = book(ana, "gpu:2", start=10.0101, hours=1)
-    assert book(ben, start=11).start == third.end
+    assert book(ben, start=11, to_the_minute=True).start == third.end
 
 
-def test_an_end_that_was_typed_is_exact(pair, ana, ben):
+def test_a_start_that_was_typed_with_seconds_is_exact(pair, ana, ben):
     book(ana, "gpu:2", hours=4.01)
     with pytest.raises(Busy):
         book(ben, start=4)
@@ -221,7 +221,7 @@ def test_a_failed_device_is_avoided_quietly_on_its_host_and_with_a_notice_on_ano
     set_device("atlas/gpu1", retired=True)
     sweep(2)
     assert (names(coming), span(coming)) == (["borg/gpu0", "borg/gpu1", "borg/gpu2"], (5, 9))
-    assert "has moved. atlas/gpu1 is retired. It now has borg/gpu0, gpu1 and gpu2" in told(ana)[0]
+    assert "has moved. atlas/gpu1 is retired. It now has borg (gpu0, gpu1, gpu2)" in told(ana)[0]
 
 
 def test_a_device_missing_at_the_start_ends_the_reservation_as_unavailable(atlas, ana):
@@ -231,7 +231,7 @@ def test_a_device_missing_at_the_start_ends_the_reservation_as_unavailable(atlas
     assert (state(coming), len(told(ana))) == ("scheduled", 1)
     sweep(5)
     assert state(coming) == "unavailable"
-    assert "could not start. atlas/gpu0 is out of order (missing)." in told(ana)[1]
+    assert "could not start. atlas/gpu0 is marked as failed (missing)." in told(ana)[1]
 
 
 def test_a_quarantine_at_the_start_only_delays_the_grant(atlas, ana):

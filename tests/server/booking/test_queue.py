@@ -24,7 +24,9 @@ def test_waits_are_pulled_forward_in_order_by_the_release_itself(full, ana, ben,
     assert (span(first), span(second), queue.ahead_of(second)) == ((10, 14), (14, 18), [full, first])
     changes.release(full, actor=ana, now=at(1))
     assert (state(first), span(first), state(second), span(second)) == ("active", (1, 5), "waiting", (5, 9))
-    assert told(ben) == [f"Reservation {first.pk} has started. You have all of atlas until 14:00 UTC."]
+    assert told(ben) == [
+        f"Reservation {first.pk} has started. You have atlas (gpu0, gpu1, gpu2, gpu3) until 14:00 UTC."
+    ]
     assert Mail.objects.get().to == "ben@lab.test"
 
 
@@ -150,5 +152,5 @@ def test_a_hand_over_takes_few_queries(atlas, full, ben):
     run = book(ben, wait=True, origin="run", near_host=atlas)
     with CaptureQueriesContext(connection) as queries:
         changes.end(full, "crashed", actor=SYSTEM, now=at(1))
-    assert len(queries) <= 20
+    assert len(queries) <= 20, "\n".join(query["sql"][:150] for query in queries)
     assert (state(full), state(run)) == ("crashed", "active")

@@ -5,11 +5,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from labcore.refusals import Busy, Forbidden, Invalid
+from labcore.refusals import Busy, Forbidden, Invalid, NotFound
 from labcore.requests import parse_request
 from reservations.models import Host, Reservation
-from reservations.scheduling.parsing.times import parse_time, parse_window
-from reservations.services.booking import changes, reserving
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.parsing.times import parse_time
+from reservations.services.booking import changes, reserving, typed
 from reservations.services.booking.drafts import Booking
 from reservations.services.core.actors import Actor
 from tests.server import world
@@ -32,7 +33,7 @@ def test_a_booking_starts_now_or_later_and_is_audited(atlas, ana):
     assert (state(now), span(now), names(now)) == ("active", (0, 4), ["atlas/gpu0", "atlas/gpu1"])
     assert (state(later), span(later)) == ("scheduled", (6, 7))
     assert list(now.history.values_list("action", "actor", "text")) == [
-        ("reservation.booked", "ana", "Has atlas/gpu0 and gpu1 until 13:00 UTC.")
+        ("reservation.booked", "ana", "Has atlas (gpu0, gpu1) until 13:00 UTC.")
     ]
     assert Host.objects.get().revision == atlas.revision + 2
 
@@ -52,7 +53,7 @@ def test_a_refusal_says_who_holds_what_and_when_it_would_fit(atlas, ana, ben, cy
     with pytest.raises(Busy) as refusal:
         book(ben, "gpu:2", zone=ZoneInfo("Europe/Berlin"))
     assert refusal.value.message == (
-        "gpu:2 is not free now for 4 h. atlas/gpu0 and gpu1 are ana's until 17:00 CET. "
+        "gpu:2 is not free now for 4 h. atlas (gpu0, gpu1) are ana's until 17:00 CET. "
         "atlas/gpu2 is cy's until 12:00 CET. atlas/gpu3 is free. It would fit from 12:00 CET on atlas."
     )
     assert refusal.value.details["next_start"] == "2027-03-01T12:00:00+01:00"
@@ -122,21 +123,16 @@ def test_a_model_is_matched_by_whole_words(atlas, ana, wanted, host):
         ("gpu:5", {}, "No host has 5 GPUs: the most on one is 4. Ask for gpu:4"),
         ("gpu:h100:1", {}, "This lab has a10 and a100-sxm4-80gb."),
         ("gpu:4", {"host": "small"}, "small cannot give gpu:4: it has 2 a10 GPUs. Ask on atlas."),
-        ("gpu:1", {"host": "nowhere"}, "This lab has atlas and small."),
-        ("gpu:1", {"host": "a\0b"}, "This lab has atlas and small."),
-        ("atlas/gpu9", {}, "atlas has no gpu9. It has gpu0, gpu1, gpu2 and gpu3."),
-        ("nowhere/gpu0", {}, 'No host named "nowhere"'),
         ("atlas/gpu0", {"host": "small"}, "small cannot give atlas/gpu0"),
         ("tpu", {}, "This lab has no TPUs. Ask for gpu instead."),
         ("gpu:4", {"hosts": 2}, "Only 1 host can give gpu:4, not 2."),
         ("gpu:1", {"hosts": 0}, "from 1 to"),
         ("gpu:1", {"start": -1}, "is in the past"),
-        ("gpu:1", {"hours": -1}, "The end must be later"),
+        ("gpu:1", {"hours": -1}, "must be later than 09:00"),
         ("gpu:1", {"hours": 10**6}, "ten years"),
         ("gpu:1", {"note": "x" * 501}, "Shorten it to 500."),
         ("gpu:1", {"signal": "KILL@5"}, "USR1@120"),
         ("gpu:1", {"signal": "USR1@soon"}, "not a duration"),
-        ("gpu:1", {"project": "nope"}, 'There is no project "nope".'),
         ("gpu:1", {"idempotency_key": "k" * 129}, "up to 128"),
     ],
 )
@@ -174,7 +170,9 @@ def test_noon_to_noon_over_the_spring_change_is_23_hours(atlas, ana):
     berlin = ZoneInfo("Europe/Berlin")
 
     def noon_to_noon(first, second):
-        start, length = parse_window(start=f"{first} 12:00", end=f"{second} 12:00", zone=berlin, now=at(0))
+        start, length = typed.read_window(
+            {"start": f"{first} 12:00", "end": f"{second} 12:00"}, Clock(berlin, at(0))
+        )
         return reserving.reserve(Booking(parse_request("gpu"), start, length), actor=ana, now=at(0))
 
     made = noon_to_noon("2027-03-27", "2027-03-28")
@@ -194,7 +192,7 @@ def test_an_offline_host_takes_later_bookings_only(atlas, ana):
 
 def test_one_dead_gpu_of_four_leaves_three(atlas, ana):
     set_device("atlas/gpu1", fault="Xid 79")
-    with pytest.raises(Busy, match=r"atlas/gpu1 is out of order \(Xid 79\)"):
+    with pytest.raises(Busy, match=r"atlas/gpu1 is marked as failed \(Xid 79\)"):
         book(ana, "gpu:4")
     assert names(book(ana, "gpu:3")) == ["atlas/gpu0", "atlas/gpu2", "atlas/gpu3"]
 
@@ -231,3 +229,21 @@ def test_a_booking_in_a_large_lab_reads_one_host(ana):
     for number in range(30):
         world.make_host(f"host{number}")
     assert queries() == small <= 18
+
+
+@pytest.mark.parametrize(
+    ("request_", "options", "words"),
+    [
+        ("gpu:1", {"host": "nowhere"}, 'This lab has no host "nowhere". It has atlas and small.'),
+        ("gpu:1", {"host": "a\0b"}, 'This lab has no host "a?b". It has atlas and small.'),
+        ("nowhere/gpu0", {}, 'This lab has no host "nowhere". It has atlas and small.'),
+        ("atlas/gpu9", {}, 'atlas has no device "gpu9". It has gpu0, gpu1, gpu2 and gpu3.'),
+        ("gpu:1", {"project": "nope"}, 'This lab has no project "nope". It has none yet.'),
+    ],
+)
+def test_an_unknown_name_is_not_found(atlas, ana, request_, options, words):
+    world.make_host("small", count=2, model="NVIDIA A10")
+    with pytest.raises(NotFound) as refusal:
+        book(ana, request_, **options)
+    assert refusal.value.message == words
+    assert not Reservation.objects.exists()

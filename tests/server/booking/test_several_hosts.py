@@ -81,7 +81,7 @@ def test_a_tpu_type_counts_chips_where_its_generation_does(ana):
 
 def test_one_failed_chip_takes_its_host_out(zeus, ana):
     set_device("zeus/tpu3", fault="missing")
-    with pytest.raises(Busy, match="zeus/tpu3 is out of order"):
+    with pytest.raises(Busy, match="zeus/tpu3 is marked as failed"):
         book(ana, "tpu")
 
 

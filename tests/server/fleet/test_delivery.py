@@ -29,7 +29,11 @@ class PickySmtp(Smtp):
 def smtp(db, settings):
     with contextlib.closing(PickySmtp()) as server:
         settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
-        settings.EMAIL_HOST, settings.EMAIL_PORT, settings.EMAIL_URL = "127.0.0.1", server.port, server.url
+        settings.EMAIL_HOST, settings.EMAIL_PORT, settings.HAS_MAIL_SERVER = (
+            "127.0.0.1",
+            server.port,
+            server.url,
+        )
         yield server
 
 

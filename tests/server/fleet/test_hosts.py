@@ -6,10 +6,10 @@ import pytest
 from labcore.refusals import Busy, Forbidden, Invalid, NotFound
 from reservations.models import Incident, Notice
 from reservations.services.booking import changes
-from reservations.services.core import health, wake
+from reservations.services.core import health
 from reservations.services.fleet import hosts, targets
 from tests.server.fleet.reporting import at, problem, reserve
-from tests.server.world import NOW
+from tests.server.world import NOW, change_schedule
 
 
 def open_kinds():
@@ -49,12 +49,12 @@ def test_a_hosts_word_makes_nobody_an_admin(atlas, admin, action):
 @pytest.mark.parametrize(
     ("text", "error", "says"),
     [
-        ("zeus", NotFound, "The lab has atlas"),
+        ("zeus", NotFound, "It has atlas"),
         ("atlas/gpu9", NotFound, "gpu0, gpu1, gpu2 and gpu3"),
-        ("atlas,atlas/gpu0", NotFound, "no device"),
+        ("atlas,atlas/gpu0", Invalid, "not a device's name"),
         ("atlas/gpu0,zeus/gpu0", Invalid, "several hosts"),
         ("", Invalid, "names nothing"),
-        ("at\0las", Invalid, "names nothing"),
+        ("at\0las", NotFound, "no host"),
     ],
 )
 def test_a_wrong_target_says_what_exists(atlas, text, error, says):
@@ -115,7 +115,7 @@ def test_a_database_that_went_back_can_never_catch_up_unasked(atlas, admin):
     offered = atlas.send(**held)
     assert (offered.epoch != held["epoch"], offered.replaces) == (True, "")
     for _ in range(5):
-        wake.hosts_changed([atlas.pk])
+        change_schedule(atlas)
     again = atlas.send(problems=(problem("stale", "stale_schedule"),), **held)
     assert (again.epoch, again.replaces, open_kinds()) == (offered.epoch, "", ["stale_schedule"])
 

@@ -4,9 +4,9 @@ import pytest
 
 from labcore.refusals import NotFound
 from reservations.models import Host, Mail
-from reservations.services.booking import idle
+from reservations.services.booking import idle, sessions
 from reservations.services.core import policy
-from tests.server.fleet.reporting import Reporter, at, process, reserve
+from tests.server.fleet.reporting import Reporter, at, facts, process, reserve
 from tests.server.world import NOW
 
 WORKING = {"processes": (process("ana"),), "busy_percent": 90}
@@ -117,3 +117,24 @@ def test_a_changed_or_old_link_is_refused(held, ana):
     for bad in (token, later, "", "é.\0"):
         with pytest.raises(NotFound):
             idle.read_link(bad, at(days=8))
+
+
+def test_a_run_that_has_not_opened_its_devices_yet_is_in_use(atlas, held, releasing, ana, ben):
+    reserve(ben, wait=True)
+    run = facts(devices=(atlas.key(0),))
+    sessions.attach(held, run, actor=atlas.vouch(ana), now=NOW)
+    atlas.set(1, **PARKED)  # A notebook of hers, beside it.
+    assert live(atlas, held, 0, 130, 200) == "active"
+    assert not asked().exists()
+
+    atlas.set(0, **PARKED)  # Now its figures tell.
+    live(atlas, held, 201, 330)
+    assert asked().count() == 1
+
+
+def test_idleness_that_a_host_reported_long_ago_releases_nothing(atlas, held, releasing, ben):
+    reserve(ben, wait=True)
+    live(atlas, held, 0, 60)
+    idle.review(at(minutes=120))  # The first after an outage of the server, before any report.
+    held.refresh_from_db()
+    assert held.state == "active"

@@ -10,6 +10,7 @@ import pytest
 import requests
 
 from labcore import protocol
+from labcore.versions import PROTOCOL_HEADER
 from tests.harness import wait_for
 from tests.server.fleet.reporting import problem, process
 from tests.server.fleet.wire import Wire
@@ -50,8 +51,8 @@ def test_what_is_not_a_known_agents_report_is_refused_with_the_reason(wire):
     for options, status, code in [
         ({"headers": {"Authorization": "Bearer wrong"}}, 401, "bad_token"),
         ({"headers": {"Authorization": f"Bearer {wire.lab.admin.token}"}}, 401, "bad_token"),
-        ({"headers": {protocol.VERSION_HEADER: "0"}}, 426, "agent_too_old"),
-        ({"headers": {protocol.VERSION_HEADER: "99"}}, 426, "server_too_old"),
+        ({"headers": {PROTOCOL_HEADER: "0"}}, 426, "agent_too_old"),
+        ({"headers": {PROTOCOL_HEADER: "99"}}, 426, "server_too_old"),
         ({"data": b"\xff{"}, 400, "invalid"),
         ({"data": b"[" * 50_000}, 400, "invalid"),
         ({"json": {"boot_id": 3}}, 400, "invalid"),

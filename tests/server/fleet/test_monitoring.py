@@ -2,11 +2,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from reservations.models import Mail
-from reservations.services.accounts import users
+from reservations.services.accounts import api_tokens
 from reservations.services.core import health
-from reservations.services.notify import notices
 from tests.server.fleet.reporting import at, problem, reserve
-from tests.server.world import NOW, host_token
+from tests.server.world import NOW, host_token, tell
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def scrape(client, time_machine):
 
 
 def token_of(actor):
-    return users.issue_token(actor.user, "test", actor=actor, now=NOW)
+    return api_tokens.issue(actor.user, "test", actor=actor, now=NOW)[1]
 
 
 def test_metrics_are_for_admins(atlas, ana, scrape, client):
@@ -33,7 +32,7 @@ def test_metrics_give_ages_and_leave_unknown_figures_out(atlas, ana, admin, scra
     atlas.send(problems=(problem(),))
     reserve(ana, "atlas/gpu0")
     health.beat(health.SWEEP, at(seconds=80))
-    notices.tell(ana.user, "ended", "Hello.", now=NOW)
+    tell(ana.user, "ended", "Hello.", now=NOW)
     families = text_string_to_metric_families(scrape(token_of(admin)).content.decode())
     values = {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
     assert values["labctl_last_sweep_age_seconds",] == 10
@@ -48,7 +47,7 @@ def test_metrics_give_ages_and_leave_unknown_figures_out(atlas, ana, admin, scra
 
 def test_admins_are_warned_of_a_stale_sweep_and_of_stuck_mail(ana):
     health.beat(health.SWEEP, NOW)
-    notices.tell(ana.user, "ended", "Hello.", now=NOW)
+    tell(ana.user, "ended", "Hello.", now=NOW)
     Mail.objects.update(error="Connection refused")
     assert health.stale_warnings(at(seconds=30)) == []
     sweep, mail = health.stale_warnings(at(minutes=20))

@@ -89,15 +89,15 @@ def test_a_summary_has_peak_memory_and_mean_utilisation_and_outlives_the_samples
     atlas.set(0, processes=(), busy_percent=0, memory_used_mb=3)
     atlas.send(at(seconds=70), **ended(session, when=at(seconds=70)))
 
-    figures = sessions.summary(Session.objects.get())
+    figures = summaries.summary(Session.objects.get())
     assert figures["devices"][:2] == [
         {"name": "atlas/gpu0", "peak_memory_mb": 9000, "mean_busy_percent": 80},
         {"name": "atlas/gpu1", "peak_memory_mb": 3, "mean_busy_percent": 0},
     ]
-    assert figures["remarks"][0].startswith("Only 1 of 4 GPUs was used (atlas/gpu0).")
+    assert figures["remarks"][0].startswith("Only 1 of 4 GPUs was used: atlas/gpu0.")
     summaries.store_due(at(minutes=5))
     samples.roll_up(at(days=3))
-    assert Session.objects.get().summary == sessions.summarize(session.reservation) == figures
+    assert Session.objects.get().summary == summaries.summarize(session.reservation) == figures
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,12 @@ import pytest
 from labcore.refusals import Invalid
 from reservations.models import Incident, Mail, Notice, Sample
 from reservations.services.booking import changes
-from reservations.services.notify import notices
 from reservations.services.placement import deadlines
 from reservations.services.upkeep import pruning
 from reservations.services.usage import samples, totals
 from reservations.services.usage.totals import Row
 from tests.server.fleet.reporting import at, problem, process, reserve
-from tests.server.world import NOW, make_actor
+from tests.server.world import NOW, make_actor, tell
 
 
 def figures(now, start=None, zone=UTC):
@@ -85,7 +84,7 @@ def test_pruning_spares_open_incidents_and_mail_that_was_never_tried(atlas, ana)
     atlas.send(problems=(problem("lasting"), problem("passing")))
     atlas.send(problems=(problem("lasting"),))
     for text in ("sent", "hopeless", "untried"):
-        notices.tell(ana.user, "ended", text, now=NOW)
+        tell(ana.user, "ended", text, now=NOW)
     Mail.objects.filter(subject__endswith="sent").update(sent=NOW)
     Mail.objects.filter(subject__endswith="hopeless").update(tries=500)
     pruning.prune(at(days=1))

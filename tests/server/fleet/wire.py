@@ -3,6 +3,7 @@
 import requests
 
 from labcore import protocol
+from labcore.versions import PROTOCOL, PROTOCOL_HEADER
 from tests.server.fleet.reporting import gpu, report_of
 
 
@@ -13,7 +14,7 @@ class Wire:
             from reservations.services.fleet import hosts
             hosts.add_host({self.name!r}, actor=CONSOLE, now=now)[1]
         """)
-        self.headers = {"Authorization": f"Bearer {token}", protocol.VERSION_HEADER: str(protocol.VERSION)}
+        self.headers = {"Authorization": f"Bearer {token}", PROTOCOL_HEADER: str(PROTOCOL)}
 
     def post(self, headers=None, **options):
         url = self.lab.url + protocol.REPORT_PATH

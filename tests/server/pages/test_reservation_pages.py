@@ -129,4 +129,4 @@ def test_a_plot_leaves_a_gap_where_figures_are_missing(maria, frozen):
     assert re.findall(r"M\d+ \d+", plot.busy_line) == ["M0 20", "M200 80"]
     assert re.findall(r"M\d+ \d+", plot.memory_line) == ["M0 50"]
     frozen.shift(3 * HOUR)
-    assert "mean 50% · peak 40 GB of 80 GB" in words(maria.get(f"/reservations/{mine.pk}/"))
+    assert "mean 50% · peak 40 GiB of 80 GiB" in words(maria.get(f"/reservations/{mine.pk}/"))

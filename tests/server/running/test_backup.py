@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness import wait_for
 from tests.harness.api import Api
+from tests.harness.needs import CHECKOUT
 
 
 def content(path, table):
@@ -109,3 +110,17 @@ def test_a_backup_from_before_a_migration_is_migrated(new_lab, tmp_path):
 
     assert names(lab) == ["maria"]
     assert "[ ]" not in succeed(lab.command("showmigrations"))
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_a_backup_by_the_first_release_opens_whole(new_lab, tmp_path, engine):
+    written = (CHECKOUT / "tests/released/0.1/backup.jsonl").read_bytes()
+    (tmp_path / "old.gz").write_bytes(gzip.compress(written))
+    lab = new_lab(engine, start=False)
+
+    succeed(lab.command("restore", tmp_path / "old.gz"))
+
+    succeed(lab.command("backup", tmp_path / "new.gz"))
+    for table in ("user", "project", "device", "reservation", "allocation", "session", "order", "notice"):
+        old, new = (content(tmp_path / name, table) for name in ("old.gz", "new.gz"))
+        assert [{column: row[column] for column in old[0]} for row in new] == old

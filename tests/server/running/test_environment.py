@@ -14,8 +14,7 @@ def load(tmp_path, monkeypatch):
 
     def load(text):
         (tmp_path / "labctl.env").write_bytes(text.encode())
-        environment.load_file(tmp_path / "labctl.env")
-        return {name: value for name, value in os.environ.items() if name.startswith("LABCTL_")}
+        return environment.read(tmp_path / "labctl.env")
 
     return load
 
@@ -30,19 +29,61 @@ def load(tmp_path, monkeypatch):
     ],
 )
 def test_the_file_is_read_as_people_write_it(load, text):
-    assert load(text) == {"LABCTL_MAIL_DOMAIN": "set.test", "LABCTL_SECRET_KEY": "a$b#c"}
+    assert load(text) == load("") | {"MAIL_DOMAIN": "set.test", "SECRET_KEY": "a$b#c"}
+    assert "LABCTL_SECRET_KEY" not in os.environ
 
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("LABCTL_DATABSE_URL=x", "Did you mean LABCTL_DATABASE_URL"), ("LABCTL_TIME_ZONE: UTC", "NAME=VALUE")],
+    [
+        ("LABCTL_DATABSE_URL=x", "Did you mean LABCTL_DATABASE_URL"),
+        ("LABCTL_TIME_ZONE: UTC", "NAME=VALUE"),
+        ("LABCTL_API_RATE=many", "LABCTL_API_RATE must be a whole number"),
+        ("LABCTL_EMAIL_URL=smtp://me:hunter/2@mail:25", "LABCTL_EMAIL_URL must be a URL.*%2F"),
+        ("LABCTL_DATABASE_URL=postgres://me:hunter?2@db/labctl", "LABCTL_DATABASE_URL must be a URL"),
+    ],
 )
-def test_a_wrong_line_is_refused(load, text, said):
-    with pytest.raises(ImproperlyConfigured, match=said):
+def test_a_wrong_line_is_refused_and_no_password_is_shown(load, text, said):
+    with pytest.raises(ImproperlyConfigured, match=said) as refusal:
         load(text)
+    assert "hunter" not in str(refusal.value)
 
 
-def test_every_setting_is_known_to_the_file_and_documented():
-    read = set(re.findall(r'"(LABCTL_\w+)"', (CHECKOUT / "reservations/settings.py").read_text()))
-    assert read == set(environment.NAMES)
-    assert read <= set(re.findall(r"LABCTL_\w+", (CHECKOUT / "docs/settings.md").read_text()))
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("postgres://me:p%40ss@db/lab", ("me", "p@ss", "db", "", "lab", {})),
+        ("postgres://me:a#b[c+d@db:5433/lab", ("me", "a#b[c+d", "db", "5433", "lab", {})),
+        ("postgresql://me@[::1]/lab?sslmode=require", ("me", "", "::1", "", "lab", {"sslmode": "require"})),
+        ("postgres://me@%2Frun%2Fpostgresql/lab", ("me", "", "/run/postgresql", "", "lab", {})),
+        ("postgres://me@//run/postgresql/lab", ("me", "", "/run/postgresql", "", "lab", {})),
+        ("postgres://me@one:1,two:2/lab", ("me", "", "one,two", "1,2", "lab", {})),
+    ],
+)
+def test_a_database_url(load, url, expected):
+    database = load(f"LABCTL_DATABASE_URL={url}")["DATABASE_URL"]
+    assert tuple(database[key] for key in ("USER", "PASSWORD", "HOST", "PORT", "NAME", "OPTIONS")) == expected
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("smtp://mail:25", ("mail", 25, "", "", False, False)),
+        ("smtp+tls://me%40lab:p%2Fw@mail:587", ("mail", 587, "me@lab", "p/w", True, False)),
+        ("smtp+ssl://me@lab:pw@mail:465", ("mail", 465, "me@lab", "pw", False, True)),
+        ("smtp://mail:587?email_use_tls=1", ("mail", 587, "", "", True, False)),
+    ],
+)
+def test_a_mail_url(load, url, expected):
+    assert tuple(load(f"LABCTL_EMAIL_URL={url}")["EMAIL_URL"].values()) == expected
+
+
+def test_an_emptied_setting_has_its_default_unless_that_would_add_trust(load):
+    found = load("LABCTL_TIME_ZONE=\nLABCTL_OIDC_SIGN_UP=\nLABCTL_TRUSTED_PROXIES=")
+    assert (found["TIME_ZONE"], found["OIDC_SIGN_UP"], found["TRUSTED_PROXIES"]) == ("UTC", False, "")
+
+
+def test_every_setting_is_used_and_documented():
+    used = set(re.findall(r'given\["(\w+)"\]', (CHECKOUT / "reservations/settings.py").read_text()))
+    assert used == set(environment.SETTINGS)
+    assert used <= set(re.findall(r"LABCTL_(\w+)", (CHECKOUT / "docs/settings.md").read_text()))

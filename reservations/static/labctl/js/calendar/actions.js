@@ -20,8 +20,8 @@ import { MINUTE, durationText } from "./zone.js";
  */
 
 const MOST_SLOTS = 4;
-/** @param {number} instant */
-const iso = (instant) => new Date(instant).toISOString();
+/** With no seconds, a start follows one's own reservation that ends in that minute. @param {number} instant */
+const iso = (instant) => new Date(instant).toISOString().replace(":00.000Z", "Z");
 /** @param {Device[]} devices */
 const namesOf = (devices) => devices.map(({ name }) => name);
 

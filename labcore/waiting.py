@@ -1,0 +1,55 @@
+"""Why a device whose reservation is due cannot be opened yet."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Waiting(StrEnum):
+    EARLIER_END = "earlier_end"
+    ACCOUNT = "account"
+    UNIX_NAME = "unix_name"
+    RECOVERY = "recovery"
+    SCHEDULE = "schedule"
+    DRIVER = "driver"
+    PROCESS = "process"
+    OWNERLESS_PROCESS = "ownerless_process"
+    MEMORY = "memory"
+    LOCKFILE = "lockfile"
+    GATE_SHUTTING = "gate_shutting"
+    GATE_OPENING = "gate_opening"
+    GATE_BROKEN = "gate_broken"
+    HOST = "host"
+
+
+# Waiting does not help with these.
+NEEDS_A_PERSON = frozenset(
+    {Waiting.ACCOUNT, Waiting.UNIX_NAME, Waiting.OWNERLESS_PROCESS, Waiting.GATE_BROKEN}
+)
+
+_PHRASES = {
+    Waiting.EARLIER_END: "the server to confirm that the reservation before has ended",
+    Waiting.ACCOUNT: "a Unix account named {name} on this host",
+    Waiting.UNIX_NAME: "an admin to give this account a Unix name",
+    Waiting.RECOVERY: "the device to recover: {error}",
+    Waiting.SCHEDULE: "the server to confirm this host's schedule",
+    Waiting.DRIVER: "the driver to say who is using the device",
+    Waiting.PROCESS: "{name}'s process {pid} to end",
+    Waiting.OWNERLESS_PROCESS: "an admin to end process {pid}, which belongs to no user",
+    Waiting.MEMORY: "the device's memory to be freed",
+    Waiting.LOCKFILE: "the lockfile to be usable: {error}",
+    Waiting.GATE_SHUTTING: "the device to be locked",
+    Waiting.GATE_OPENING: "the gate to open",
+    Waiting.GATE_BROKEN: "an admin to mend the gate ({error})",
+    Waiting.HOST: "{name} to come back online",
+}
+
+
+class WaitingFor(NamedTuple):
+    code: Waiting
+    name: str = ""  # Of the user, or of the host.
+    pid: int = 0
+    error: str = ""
+
+    def __str__(self) -> str:
+        """A phrase that follows "is waiting for"."""
+        return _PHRASES[self.code].format(name=self.name, pid=self.pid, error=self.error.rstrip("."))

@@ -1,0 +1,222 @@
+import uuid
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from django.db import models
+from django.db.models import F, Q
+
+from labcore.codes import Origin
+from labcore.continuation import NEVER_CONTINUED
+from reservations.models.hosts import Device, Host
+from reservations.models.people import Project, User
+from reservations.scheduling.devices import Use
+from reservations.scheduling.windows import Window
+
+
+class Series(models.Model):
+    """A repeating booking. Its occurrences are ordinary reservations."""
+
+    user = models.ForeignKey(User, models.PROTECT, related_name="+")
+    rule = models.TextField()
+    time_zone = models.CharField(max_length=64)
+
+
+class State(models.TextChoices):
+    WAITING = "waiting"
+    SCHEDULED = "scheduled"
+    ACTIVE = "active"
+    ENDED = "ended"
+
+
+OPEN_STATES = (State.WAITING, State.SCHEDULED, State.ACTIVE)
+
+
+class ReservationQuerySet(models.QuerySet["Reservation"]):
+    def open(self) -> "ReservationQuerySet":
+        return self.filter(state__in=OPEN_STATES)
+
+    def begun(self, now: datetime) -> "ReservationQuerySet":
+        """The open ones for which `has_begun` holds."""
+        return self.open().filter(Q(state=State.ACTIVE) | Q(start__lte=now))
+
+    def not_begun(self, now: datetime) -> "ReservationQuerySet":
+        return self.open().exclude(Q(state=State.ACTIVE) | Q(start__lte=now))
+
+    def for_placement(self) -> "ReservationQuerySet":
+        """With all that placement reads of them, in the order of their slots."""
+        return self.select_related("user", "project").order_by(F("start").asc(nulls_last=True), "pk")
+
+    def uses(self, now: datetime) -> dict[int, Use]:
+        """Whether each is in use, by id."""
+        devices = Allocation.objects.filter(reservation__in=self).devices_by_reservation()
+        uses = {pk: Use.together(device.use(now) for device in its) for pk, its in devices.items()}
+        # A run counts from its first instruction: it may spend hours on its data before it opens a device.
+        runs = Session.objects.filter(reservation__in=devices, kind=Origin.RUN, ended=None)
+        for pk, keys in runs.values_list("reservation", "devices"):
+            if not any(device.work for device in devices[pk] if not keys or device.key in keys):
+                uses[pk] = Use.BUSY
+        return uses
+
+
+class Reservation(models.Model):
+    uuid = models.UUIDField(default=uuid.uuid4, unique=True)
+    user = models.ForeignKey(User, models.PROTECT, related_name="reservations")
+    project = models.ForeignKey(Project, models.SET_NULL, null=True, blank=True, related_name="reservations")
+    series = models.ForeignKey(Series, models.SET_NULL, null=True, blank=True, related_name="reservations")
+    request = models.TextField()
+    host_count = models.PositiveSmallIntegerField(default=1)
+    only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
+    tied = models.BooleanField(default=False)  # It may not move to other devices.
+    origin = models.CharField(max_length=8, default=Origin.RESERVE.value)
+    note = models.TextField(blank=True)
+    signal = models.CharField(max_length=16, blank=True)
+    signal_seconds = models.PositiveIntegerField(default=0)
+    renew = models.BooleanField(default=False)
+    idempotency_key = models.CharField(max_length=128, null=True, blank=True)
+    exempt = models.BooleanField(default=False)  # An admin booked it, so it waits under no limit.
+    remarks = models.JSONField(default=list, blank=True)  # Sentences that its holder is shown when booking.
+
+    state = models.CharField(max_length=16, choices=State.choices)
+    created = models.DateTimeField()
+    duration = models.DurationField()  # As asked for.
+    not_before = models.DateTimeField(null=True, blank=True)  # The earliest start that a wait accepts.
+    waited = models.BooleanField(default=False)  # It had to queue.
+    # Both are null for a wait that holds no slot yet.
+    start = models.DateTimeField(null=True, blank=True)
+    end = models.DateTimeField(null=True, blank=True)
+    end_reason = models.CharField(max_length=16, blank=True)  # An EndReason.
+    end_detail = models.TextField(blank=True)
+
+    last_used = models.DateTimeField(null=True, blank=True)  # When a host last saw work on its devices.
+    idle_since = models.DateTimeField(null=True, blank=True)
+    idle_asked = models.DateTimeField(null=True, blank=True)
+    warned_end = models.DateTimeField(null=True, blank=True)  # The end that its holder was last warned of.
+    renewal_limit = models.DateTimeField(null=True, blank=True)  # Where its holder was told renewal stops.
+    # The outages of its devices that its holder was warned of, each as [device id, status].
+    warned_outages = models.JSONField(default=list, db_default=[], blank=True)
+    changed = models.DateTimeField(null=True, blank=True)  # When it was last extended or moved.
+
+    objects = ReservationQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["user", "idempotency_key"], name="idempotency_key_once"),
+            models.CheckConstraint(
+                name="reservation_state_fits",
+                condition=Q(state=State.WAITING, end_reason="", start__isnull=True, end__isnull=True)
+                | Q(start__isnull=False, end__isnull=False)
+                & (
+                    Q(state__in=OPEN_STATES, end_reason="", start__lt=F("end"))
+                    | Q(state=State.ENDED, end_reason__gt="", start__lte=F("end"))
+                ),
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["state", "start"]),
+            models.Index(fields=["state", "end"]),
+            models.Index(fields=["user", "state"]),
+            models.Index(fields=["end"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"Reservation {self.pk}"
+
+    @property
+    def window(self) -> Window:
+        assert self.start and self.end, "A wait with no slot has no window."
+        return Window(self.start, self.end)
+
+    @property
+    def length(self) -> timedelta:
+        return self.window.length if self.start else self.duration
+
+    def has_begun(self, now: datetime) -> bool:
+        """Its host starts it by the clock, so this holds before a sweep has made it active."""
+        return self.state == State.ACTIVE or (self.start is not None and self.start <= now)
+
+    def is_granted(self, device: Device) -> bool:
+        """Whether the device's host last reported it open for this reservation."""
+        return device.granted == str(self.uuid)
+
+
+class AllocationQuerySet(models.QuerySet["Allocation"]):
+    def live(self) -> "AllocationQuerySet":
+        return self.filter(live=True)
+
+    def overlapping(self, window: Window) -> "AllocationQuerySet":
+        return self.filter(start__lt=window.end, end__gt=window.start)
+
+    def at(self, when: datetime) -> "AllocationQuerySet":
+        return self.filter(start__lte=when, end__gt=when)
+
+    def continuing(self, reservation: Reservation) -> "AllocationQuerySet":
+        """Of the reservations for which `labcore.continuation.may_continue` holds with this one."""
+        if reservation.origin in NEVER_CONTINUED:
+            return self.none()
+        own = self.filter(reservation__user=reservation.user_id)
+        return own.exclude(reservation__origin__in=NEVER_CONTINUED)
+
+    def devices_by_reservation(self) -> defaultdict[int, list[Device]]:
+        devices = defaultdict(list)
+        for allocation in self.select_related("device__host").order_by(
+            "device__host__name", "device__number"
+        ):
+            devices[allocation.reservation_id].append(allocation.device)
+        return devices
+
+
+class Allocation(models.Model):
+    """One device of one reservation. The database refuses two live ones that overlap."""
+
+    reservation = models.ForeignKey(Reservation, models.CASCADE, related_name="allocations")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="allocations")
+    start = models.DateTimeField()
+    end = models.DateTimeField()
+    live = models.BooleanField(default=True)  # False once the reservation has ended.
+    settled = models.BooleanField(default=False)  # The host has seen the end, and nothing is left running.
+
+    objects = AllocationQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["device", "start"], condition=Q(live=True), name="allocation_live"),
+            models.Index(fields=["device"], condition=Q(settled=False), name="allocation_unsettled"),
+            models.Index(fields=["end"]),
+            models.Index(fields=["end"], condition=Q(live=True), name="allocation_due"),
+            models.Index(fields=["start", "end", "device"], condition=Q(live=True), name="allocation_window"),
+        ]
+
+
+class Session(models.Model):
+    """One `labctl run` or `labctl shell`. The command chooses the UUID, so asking twice books once."""
+
+    uuid = models.UUIDField(unique=True)
+    reservation = models.ForeignKey(Reservation, models.CASCADE, related_name="sessions")
+    host = models.ForeignKey(Host, models.PROTECT, related_name="sessions")
+    kind = models.CharField(max_length=8)
+    booked = models.BooleanField(default=False)  # It made its reservation, which therefore ends with it.
+    pid = models.PositiveIntegerField()
+    start_ticks = models.BigIntegerField()
+    boot_id = models.TextField()
+    command = models.TextField()
+    devices = models.JSONField(default=list, blank=True)  # Keys; empty for all of the reservation's.
+    started = models.DateTimeField()
+    ended = models.DateTimeField(null=True, blank=True)
+    outcome = models.CharField(max_length=16, blank=True)
+    summary = models.JSONField(null=True, blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["host"], condition=Q(ended=None), name="session_open"),
+            models.Index(fields=["ended"], condition=Q(summary__isnull=True), name="session_unsummed"),
+        ]
+
+
+class Maintenance(models.Model):
+    """A window in which a device, or with no device its whole host, takes no booking."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="maintenance")
+    device = models.ForeignKey(Device, models.CASCADE, null=True, blank=True, related_name="+")
+    start = models.DateTimeField()
+    end = models.DateTimeField()
+    reason = models.TextField(blank=True)

@@ -1,0 +1,17 @@
+"""The clock of whoever typed a time, or will read one."""
+
+from datetime import datetime, tzinfo
+from typing import NamedTuple
+
+from labcore.time_words import iso_text, time_text
+
+
+class Clock(NamedTuple):
+    zone: tzinfo
+    now: datetime
+
+    def text(self, when: datetime) -> str:
+        return time_text(when, self.zone, self.now)
+
+    def iso(self, when: datetime) -> str:
+        return iso_text(when, self.zone)

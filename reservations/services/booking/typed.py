@@ -1,0 +1,72 @@
+"""Reads a booking or a move as it was typed, for the API and the pages alike. The keys are the API's."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any, TypedDict
+
+from labcore.requests import Request, parse_request
+from reservations.models import Host, Reservation, User
+from reservations.scheduling.clock import Clock
+from reservations.scheduling.parsing.times import is_to_the_minute, parse_length, parse_start, parse_time
+from reservations.services.booking.drafts import Booking
+from reservations.services.core.actors import Actor, require_admin
+
+Typed = Mapping[str, Any]
+PASSED_ON = ("host", "hosts", "wait", "note", "renew", "signal", "project")
+
+
+class Move(TypedDict):
+    """The arguments of `changes.move`. None leaves a thing as it is."""
+
+    start: datetime | None
+    end: datetime | None
+    request: Request | None
+
+
+def read_length(typed: Typed, begin: datetime, clock: Clock) -> timedelta | None:
+    """How long from `begin`, by `end`, `hours` or `for`."""
+    end, hours, duration = (typed.get(key, "") for key in ("end", "hours", "for"))
+    return parse_length(end=end, hours=hours, duration=duration, begin=begin, zone=clock.zone, now=clock.now)
+
+
+def read_window(typed: Typed, clock: Clock) -> tuple[datetime | None, timedelta | None]:
+    """The start (None for now) and the length (None for the default)."""
+    start = parse_start(typed.get("start", ""), clock.zone, clock.now)
+    return start, read_length(typed, start or clock.now, clock)
+
+
+def read_booking(typed: Typed, actor: Actor, clock: Clock) -> Booking:
+    request = parse_request(typed["request"])
+    start, length = read_window(typed, clock)
+    end = (start or clock.now) + length if length and typed.get("end") else None
+    for_user = None
+    if typed.get("user") and not (actor.user and typed["user"] == actor.user.username):
+        require_admin(actor)  # First, or the answer would tell anybody which names have accounts.
+        for_user = User.named(typed["user"])
+    return Booking(
+        request=request,
+        start=start,
+        duration=None if end else length,
+        end=end,
+        for_user=for_user,
+        near_host=Host.objects.filter(name=typed["near"]).first() if typed.get("near") else None,
+        zone=clock.zone,
+        to_the_minute=is_to_the_minute(typed.get("start", "")),
+        **{key: typed[key] for key in PASSED_ON if key in typed},
+    )
+
+
+def read_move(typed: Typed, reservation: Reservation, clock: Clock) -> Move:
+    start = None
+    # A client may send a running reservation's start back unchanged, although that is in the past.
+    if typed.get("start") and parse_time(typed["start"], clock.zone, clock.now) != reservation.start:
+        start = parse_start(typed["start"], clock.zone, clock.now) or clock.now
+    begin = start or reservation.start or clock.now
+    if typed.get("end"):
+        begin = max(begin, clock.now)
+    length = read_length(typed, begin, clock)
+    return {
+        "start": start,
+        "end": begin + length if length else None,
+        "request": parse_request(typed["request"]) if typed.get("request") else None,
+    }

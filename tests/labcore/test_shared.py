@@ -1,0 +1,100 @@
+"""What the command, the agent and the server have in common."""
+
+import ast
+import json
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+from labcore import features, protocol
+from labcore.codes import ENDINGS, EndReason, OrderAction, Origin
+from labcore.device_models import is_model
+from labcore.text import program_name
+from labcore.time_words import duration_text
+from labcore.versions import PROTOCOL
+from labcore.waiting import Waiting, WaitingFor
+from labcore.words import devices_text
+from tests.harness import needs
+
+
+def test_labcore_imports_only_the_standard_library():
+    imported = set()
+    for path in needs.CHECKOUT.glob("labcore/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = (
+                    [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
+                )
+                imported.update(name.partition(".")[0] for name in names)
+    assert imported - sys.stdlib_module_names == {"labcore"}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "kind", "model", "matches"),
+    [
+        ("a100-80gb", "gpu", "NVIDIA A100-SXM4-80GB", True),
+        ("A100 80GB", "gpu", "NVIDIA A100 80GB PCIe", True),
+        ("a100-80gb", "gpu", "NVIDIA A100-SXM4-40GB", False),
+        ("a10", "gpu", "NVIDIA A100-SXM4-80GB", False),
+        ("rtx4090", "gpu", "NVIDIA GeForce RTX 4090", True),
+        ("v4-8", "tpu", "v4", True),
+        ("V5litepod", "tpu", "v5e", True),
+        ("v5", "tpu", "v5e", False),
+    ],
+)
+def test_a_model_matches_by_whole_words(wanted, kind, model, matches):
+    assert is_model(wanted, kind, model) == matches
+
+
+def test_devices_in_words():
+    assert devices_text(["atlas/gpu2"]) == "atlas/gpu2"
+    assert devices_text(["atlas/gpu2"], counted="gpu") == "1 GPU on atlas (gpu2)"
+    assert devices_text(["atlas/gpu2", "atlas/gpu3", "borg/gpu0"]) == "atlas (gpu2, gpu3) and borg (gpu0)"
+
+
+def test_the_calendars_script_words_a_duration_as_the_server_does():
+    """It cannot share the code, and words a drag's length before the server has heard of it."""
+    minutes = [*range(1, 200), *range(2800, 3000, 7), 10079, 10080, 44000]
+    zone = (needs.CHECKOUT / "reservations/static/labctl/js/calendar/zone.js").as_uri()
+    code = f"""
+        import {{ durationText, MINUTE }} from "{zone}";
+        console.log(JSON.stringify({minutes}.map((count) => durationText(count * MINUTE))));
+    """
+    shown = subprocess.check_output([needs.program("node", "nodejs"), "--input-type=module", "-e", code])
+    assert json.loads(shown) == [duration_text(timedelta(minutes=count)) for count in minutes]
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [("/usr/bin/python train.py --key s3", "python"), ("KEY=s3 ./train", "train"), ("KEY='a s3' train", "…")],
+)
+def test_others_see_only_a_programs_name(command, shown):
+    assert program_name(command) == shown
+
+
+def test_every_code_has_its_words_and_every_order_its_version():
+    assert set(ENDINGS) == set(EndReason)
+    assert len({str(WaitingFor(code)) for code in Waiting}) == len(Waiting)
+    assert set(features.ORDER_FEATURES) == set(OrderAction)
+    assert features.missing(PROTOCOL) == []
+
+
+def test_a_code_from_a_newer_server_costs_no_part_of_the_schedule():
+    span = {"devices": ["a"], "issued": 1, "expires": 2, "start": 1, "end": 2}
+    sent = {
+        "host": "atlas",
+        "epoch": "e",
+        "revision": 1,
+        "now": 0,
+        "orders": [{"uuid": "1", "action": "defrost", **span}, {"uuid": "2", "action": "clear", **span}],
+        "bookings": [
+            {"uuid": "3", "id": 3, "user": "ana", "origin": "dream", **span},
+            {"uuid": "4", "id": 4, "user": "ana", "origin": "run", **span},
+        ],
+    }
+    schedule = protocol.decode(protocol.Schedule, sent)
+    assert schedule.orders[0].action == "defrost" and schedule.orders[1].action is OrderAction.RECLAIM
+    assert schedule.reservations[0].origin == "dream" and schedule.reservations[1].origin is Origin.RUN
+    assert protocol.decode(protocol.Schedule, protocol.encode(schedule)) == schedule
