@@ -5,13 +5,28 @@ SEED ?= 1
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench soak install install-dev
+.PHONY: demo test test-postgres test-faults test-host test-python lint format bench soak install install-dev
 
 demo: install
 	$(BIN)/labctl-server up --demo $(ARGS)
 
 test: install-dev
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+# The services once more, on the other engine.
+test-postgres: install-dev
+	TEST_ENGINE=postgres $(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+test-faults: install-dev
+	$(BIN)/pytest tests/system/faults $(ARGS)
+
+test-host: install-dev
+	$(BIN)/pytest --timeout 1500 tests/system/hosts $(ARGS)
+
+# The command's tests on another Python, which every user must be able to run. `run` uses private modules.
+test-python: $(UV)
+	UV_PROJECT_ENVIRONMENT=.tools/other-python $(UV) sync --quiet --frozen --compile-bytecode --python $(PYTHON)
+	TEST_THIS_PYTHON=1 .tools/other-python/bin/pytest -n $(WORKERS) --dist loadfile tests/command tests/labcore $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -1,39 +1,22 @@
 """`labctl-agent enforce`, `unlock` and `uninstall`: how much say the agent has on this host."""
 
 import argparse
-import json
 import shutil
-import socket
 from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 from hostagent import config as settings
 from hostagent.config import CONFIG_FILE, Config, ConfigError
-from hostagent.install import files, joining, nodes
+from hostagent.install import files, joining, nodes, service
 from hostagent.linux.accounts import Accounts
 from hostagent.local.socket import RUN_FOLDER
 from hostagent.state.store import STATE_FOLDER
 from labcore.installer import File, InstallError, Machine, ask
-from labcore.local_protocol import DEFAULT_SOCKET, Device, State
+from labcore.local_protocol import Device, State
 from labcore.protocol import VOUCH_HEADER
 from labcore.text import plain
 from labcore.transport import Connection
-
-
-def ask_agent(root: Path, op: str) -> Any:
-    """The running agent's answer, or None."""
-    try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(30)
-            connection.connect(str(root / DEFAULT_SOCKET.lstrip("/")))
-            connection.sendall(json.dumps({"op": op}).encode() + b"\n")
-            with connection.makefile() as lines:
-                answer = json.loads(lines.readline())
-    except (OSError, ValueError):
-        return None
-    return None if "error" in answer else answer
+from labcore.words import owner_text
 
 
 def _set_mode(machine: Machine, mode: str) -> None:
@@ -46,7 +29,7 @@ def enforce_command(args: argparse.Namespace) -> int:
     config = settings.load(machine.root)
     if not config.server:
         raise InstallError("This host has not joined a server. Run `sudo labctl-agent setup` first.")
-    state: State | None = ask_agent(machine.root, "state")
+    state: State | None = service.ask_agent(machine.root, "state")
     if state is None or not state["hello"]["online"]:
         raise InstallError(
             "The agent is not running, or cannot reach the server, so running jobs cannot be checked. "
@@ -69,7 +52,7 @@ def enforce_command(args: argparse.Namespace) -> int:
         if _should_book(machine, args.book, bool(jobs), threatened):
             _book(machine, connection, schedule.host, jobs, args.duration)
     _set_mode(machine, "enforce")
-    machine.systemctl("restart", files.SERVICE)
+    service.restart(machine)
     if machine.dry_run:
         machine.say("Nothing was changed.")
     elif machine.has_systemd:
@@ -100,13 +83,13 @@ def _review_jobs(
         users = {each["user"] for each in work}
         for each in work:
             machine.say(
-                f"{label}: {each['user'] or 'root'} runs {plain(each['command'])} (pid {each['pid']})"
+                f"{label}: {owner_text(each['user'])} runs {plain(each['command'])} (pid {each['pid']})"
             )
         if users - {""} and holder is not None:
             threatened = True
             machine.say(f"  This work WILL BE ENDED: {holder or 'somebody else'} has booked {label}.")
         elif len(users) > 1 or "" in users:
-            # Reservation it for one of them would end the others' work.
+            # Booking it for one of them would end the others' work.
             machine.say("  This work has no single owner, so it is left unbooked. It goes on.")
         elif any(map(_is_service, users)):
             machine.say("  A system account cannot book. To keep this work for good, add it to `residents`.")
@@ -182,7 +165,7 @@ def unlock_command(args: argparse.Namespace) -> int:
             machine.systemctl("stop", files.SERVICE)
     opened = nodes.open_all(config or Config(root=machine.root))
     machine.say(f"Open to everyone: {', '.join(node.name for node in opened) or 'no device was found'}.")
-    if (hello := ask_agent(machine.root, "hello")) and hello["mode"] == "enforce":
+    if (hello := service.ask_agent(machine.root, "hello")) and hello["mode"] == "enforce":
         raise InstallError("An agent is still enforcing, and will lock them again. Stop it, and repeat this.")
     machine.say("No job was touched. To enforce again: sudo labctl-agent enforce")
     return 0
@@ -201,7 +184,7 @@ def uninstall_command(args: argparse.Namespace) -> int:
     if machine.dry_run:
         machine.say("Would remove the gates, and give each device node the permissions that setup found.")
     else:
-        if ask_agent(root, "hello"):
+        if service.ask_agent(root, "hello"):
             raise InstallError("An agent that systemd did not start is running. Stop it, and repeat this.")
         nodes.open_all(config)
         if (root / files.FOUND_FILE).exists():

@@ -7,7 +7,7 @@ from hostagent import config as settings
 from hostagent.config import CONFIG_FILE, Config
 from hostagent.drivers.nvidia import procfs
 from hostagent.gates.cgroup import CgroupGate
-from hostagent.install import files, joining, nodes
+from hostagent.install import files, joining, nodes, service
 from labcore.installer import Block, File, InstallError, Machine, ask
 from labcore.text import plain
 
@@ -69,7 +69,7 @@ def setup(
         machine.say(files.REBUILD_ADVICE)
     machine.systemctl("daemon-reload")
     machine.systemctl("enable", files.SERVICE)
-    machine.systemctl("restart", files.SERVICE)
+    service.restart(machine)
 
     if add_option:
         machine.say(

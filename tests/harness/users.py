@@ -80,7 +80,8 @@ def _runs_for_others(python):
 @functools.cache
 def open_bin():
     """A `python` and a `labctl` that other users can run, since root's home is closed to them."""
-    python = next(filter(_runs_for_others, [os.path.realpath(sys.executable), "/usr/bin/python3"]), None)
+    stand_ins = [] if os.environ.get("TEST_THIS_PYTHON") else ["/usr/bin/python3"]
+    python = next(filter(_runs_for_others, [os.path.realpath(sys.executable), *stand_ins]), None)
     if not python:
         needs.missing("needs a Python 3.11 that every user can run: install python3")
     folder = new_open_dir()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hostagent import config
-from hostagent.install.modes import ask_agent
+from hostagent.install.service import ask_agent
 from tests.agent.hardware import gpus as double
 from tests.agent.hardware.conftest import agent_command
 from tests.harness import wait_for
