@@ -11,9 +11,11 @@ class _Defaults:
     """The settings that `json.loads` gives its scanner."""
 
     strict = True
-    object_hook = object_pairs_hook = None
     parse_int = int
     parse_float = parse_constant = float
+
+    def __getattr__(self, hook: str) -> None:
+        """Every hook is off, whichever ones this Python has: 3.15 added `array_hook`."""
 
 
 def loads(line: bytes) -> object:
