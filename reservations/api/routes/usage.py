@@ -35,7 +35,7 @@ def show_usage(call: Call) -> shapes.Usage:
 def usage_csv(call: Call) -> HttpResponse:
     """Report the same rows as CSV."""
     text = totals.as_csv(_report(call), call.data.get("by", "user"))
-    headers = {"Content-Disposition": 'attachment; filename="labctl-totals.csv"'}
+    headers = {"Content-Disposition": 'attachment; filename="labctl-usage.csv"'}
     return HttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
 
 

@@ -181,7 +181,9 @@ def test_usage_is_in_device_hours_as_json_and_csv(maria, clock):
     clock.shift(timedelta(hours=3))
     row = {"name": "atlas", "reservations": 1, "hours_booked": 6, "hours_used": 0, "hours_unknown": 6}
     assert maria.get("usage/?by=host")["rows"] == [row]
-    assert maria.send("GET", "usage/csv/?from=today 11:00").text.splitlines()[1].startswith("maria,1,2.0,")
+    table = maria.send("GET", "usage/csv/?from=today 11:00")
+    assert table.text.splitlines()[1].startswith("maria,1,2.0,")
+    assert table["Content-Disposition"] == 'attachment; filename="labctl-usage.csv"'
 
 
 def test_incidents_are_the_open_ones_by_default(atlas, ada):
