@@ -4,18 +4,22 @@ SOAK_SECONDS ?= 1800
 SEED ?= 1
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
+PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-postgres test-faults test-host test-python lint format bench soak install install-dev
+.PHONY: demo test test-browser test-postgres test-faults test-host test-python lint format bench soak install install-dev
 
 demo: install
 	$(BIN)/labctl-server up --demo $(ARGS)
 
 test: install-dev
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not browser and not postgres" $(ARGS)
 
-# The services once more, on the other engine.
+test-browser: install-dev
+	$(BIN)/pytest $(PARALLEL) -m browser $(ARGS)
+
+# The tests that need PostgreSQL, and on it once more every test that uses the database in process.
 test-postgres: install-dev
-	TEST_ENGINE=postgres $(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+	TEST_ENGINE=postgres $(BIN)/pytest $(PARALLEL) -m postgres $(ARGS)
 
 test-faults: install-dev
 	$(BIN)/pytest tests/system/faults $(ARGS)
@@ -26,7 +30,7 @@ test-host: install-dev
 # The command's tests on another Python, which every user must be able to run. `run` uses private modules.
 test-python: $(UV)
 	UV_PROJECT_ENVIRONMENT=.tools/other-python $(UV) sync --quiet --frozen --compile-bytecode --python $(PYTHON)
-	TEST_THIS_PYTHON=1 .tools/other-python/bin/pytest -n $(WORKERS) --dist loadfile tests/command tests/labcore $(ARGS)
+	TEST_THIS_PYTHON=1 .tools/other-python/bin/pytest $(PARALLEL) tests/command tests/labcore $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -24,9 +24,20 @@ def pytest_configure(config):
         users.enter_namespace()  # Now, so that every thread of the run is in it.
 
 
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker("browser")
+    if hasattr(item, "callspec") and "postgres" in item.callspec.params.values():
+        item.add_marker("postgres")
+    if os.environ.get("TEST_ENGINE") == "postgres" and {"db", "transactional_db"} & set(item.fixturenames):
+        item.add_marker("postgres")
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    if os.environ.get("TEST_ENGINE") == "postgres":  # It changes nothing for the other tests.
-        items[:] = [item for item in items if {"db", "transactional_db"} & set(item.fixturenames)]
+    # The files that start servers go first, so that the quick ones fill the end of a parallel run.
+    slow = {item.path for item in items if {"lab", "each_lab", "new_lab", "machine"} & set(item.fixturenames)}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.hookimpl(wrapper=True)

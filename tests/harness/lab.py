@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -26,6 +27,15 @@ def healthy(url, **options):
     with contextlib.suppress(requests.RequestException):
         return requests.get(f"{url}/healthz", timeout=30, **options).status_code == 200
     return False
+
+
+@functools.cache
+def empty_database():
+    """A migrated SQLite file. Copying it saves each lab a third of its start."""
+    folder = new_open_dir() / "data"
+    environment = clean_environment(LABCTL_DATA_DIR=folder)
+    subprocess.run([BIN / "labctl-server", "migrate"], env=environment, check=True, capture_output=True)
+    return folder / "labctl.sqlite3"
 
 
 class Lab:
@@ -57,6 +67,9 @@ class Lab:
         return self.keep(Service(args[0], [BIN / "labctl-server", *args], self.folder, env=self.env))
 
     def start(self):
+        if self.engine == "sqlite" and not (data := self.folder / "data").exists():
+            data.mkdir(0o700)
+            shutil.copy(empty_database(), data)
         for service in [self.web, *self.background]:
             service.start()
         wait_for(lambda: self.web.check() and healthy(self.url), "the server", timeout=120)

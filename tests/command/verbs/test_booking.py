@@ -155,16 +155,10 @@ def test_reserve_says_where_a_booking_is_not_enforced(lab, host, alice):
 
 
 def test_reserve_says_at_once_when_the_host_has_no_such_account(lab, host, alice):
-    done = host.labctl(alice, "reserve", "gpu:1", env={"LABCTL_TOKEN": lab.add_user("visitor").token})
-    assert done.returncode == 0 and done.stderr.count("a Unix account named visitor") == 1
+    done = host.labctl(alice, "reserve", "gpu:1", env={"LABCTL_TOKEN": lab.add_user("stranger").token})
+    assert done.returncode == 0 and done.stderr.count("a Unix account named stranger") == 1
 
 
 def test_status_matches_a_model_as_a_request_does(host, alice):
     assert host.json(alice, "status", "--model", "a10") == []
     assert len(host.json(alice, "status", "--model", "a100-80gb")) == 4
-
-
-def test_reserve_does_not_wait_for_what_needs_a_person(lab, host, erin):
-    stranger = lab.add_user("no-such-account")
-    done = host.labctl(erin, "reserve", "gpu:1", env={"LABCTL_TOKEN": stranger.token}, timeout=40)
-    assert done.returncode == 0 and "waiting for a Unix account named no-such-account" in done.stderr

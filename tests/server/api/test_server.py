@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 
+import pytest
 import requests
 
 from labcore import protocol
@@ -78,6 +79,7 @@ def test_a_chunked_body_is_read(lab):
     assert (response.status_code, response.json()["name"]) == (201, "chunked")
 
 
+@pytest.mark.postgres
 def test_a_database_outage_is_a_503_that_ends_with_it(new_lab):
     with contextlib.closing(Postgres()) as postgres:
         lab = new_lab("postgres", start=False, postgres=postgres)

@@ -12,6 +12,8 @@ from tests.harness.lab import Lab, healthy
 from tests.harness.servers import Postgres
 from tests.server.fleet.wire import Wire
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture(scope="module")
 def postgres():

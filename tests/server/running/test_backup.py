@@ -24,6 +24,7 @@ def succeed(done):
     return done.stdout
 
 
+@pytest.mark.postgres
 def test_a_lab_moves_from_sqlite_to_postgresql_under_a_running_job(new_lab, alice, open_dir):
     old = new_lab()
     host = old.add_host("gpu:2")

@@ -79,6 +79,7 @@ def test_a_worker_started_in_a_database_outage_waits(new_lab):
     wait_for(lambda: worker.check() and worker.log.count("Trying again") > 1, "a second try")
 
 
+@pytest.mark.postgres
 def test_up_on_redis_runs_its_parts_and_stops_if_one_dies(new_lab):
     lab = new_lab("postgres", start=False)
     up = lab.service("up", "--port", lab.port).start()

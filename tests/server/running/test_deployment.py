@@ -1,4 +1,4 @@
-"""The Compose file and the units. No container engine or systemd runs them here."""
+"""The Compose file and the units. No container engine runs them here, and systemd only in the host lane."""
 
 import json
 import shutil
@@ -32,6 +32,7 @@ def test_compose_has_no_default_secret(tmp_path):
     assert "POSTGRES_PASSWORD" in refused.stderr
 
 
+@pytest.mark.postgres
 def test_the_compose_stacks_commands_and_settings_run_as_plain_processes(new_lab, tmp_path):
     caddy = needs.program("caddy")
     lab, tls_port = new_lab("postgres", start=False), free_port()
