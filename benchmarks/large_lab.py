@@ -18,7 +18,8 @@ MAKE_RESERVATIONS = """
     from tests.server.world import make_user
     users = [make_user(f"user{{number}}").pk for number in range(200)]
     model = Reservation.objects.create(
-        user_id=users[0], request="gpu:1", state="ended", created=now, duration=timedelta(hours=8)
+        user_id=users[0], request="gpu:1", created=now, duration=timedelta(hours=8),
+        state="ended", end_reason="cancelled", start=now, end=now,
     )
     start = "(%(now)s + (floor(n / {devices}.0) * 12 - 1) * interval '1 hour')"
     chosen = {{
@@ -26,6 +27,7 @@ MAKE_RESERVATIONS = """
         "uuid": "gen_random_uuid()",
         "user_id": f"{{users[0]}} + abs(n) %% 200",
         "state": "case when n < 0 then 'ended' when n < {devices} then 'active' else 'scheduled' end",
+        "end_reason": "case when n < 0 then 'expired' else '' end",
         "start": start,
         "end": f"{{start}} + interval '8 hours'",
     }}
