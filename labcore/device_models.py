@@ -15,7 +15,8 @@ def is_model(wanted: str, kind: str, model: str) -> bool:
     A TPU chip matches by its generation, with or without a size: v4 or v4-8.
     """
     if kind == "tpu":
-        return tpu_generation(wanted.partition("-")[0]) in ("", tpu_generation(model))
+        generation = re.sub(r"^tpu\b\W*", "", wanted.lower()).partition("-")[0]
+        return tpu_generation(generation) in ("", tpu_generation(model))
     words = _words(model)
     runs = {"".join(words[first:last]) for last in range(len(words) + 1) for first in range(last)}
     return all(word in runs for word in _words(wanted))

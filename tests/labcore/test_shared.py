@@ -42,6 +42,9 @@ def test_labcore_imports_only_the_standard_library():
         ("v4-8", "tpu", "v4", True),
         ("V5litepod", "tpu", "v5e", True),
         ("v5", "tpu", "v5e", False),
+        ("tpu", "tpu", "TPU v4", True),
+        ("TPU v4", "tpu", "TPU v4", True),
+        ("tpu-v5e", "tpu", "TPU v4", False),
     ],
 )
 def test_a_model_matches_by_whole_words(wanted, kind, model, matches):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from datetime import datetime, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -9,6 +10,10 @@ from dateutil import tz
 
 from labcore.refusals import Invalid
 from labcore.words import quoted
+
+# The rules that dateutil reads rightly. It guesses dates that are left out, and is wrong near midnight.
+_CHANGE = r",M\d\d?\.[1-5]\.[0-6](/[1-9])?"
+_SURE_RULE = re.compile(rf"[A-Za-z]{{3,}}[+-]?\d\d?(:\d\d)?([A-Za-z]{{3,}}{_CHANGE}{_CHANGE})?", re.ASCII)
 
 
 class PosixRule(tz.tzstr):
@@ -37,11 +42,11 @@ def parse_zone(text: str) -> ZoneInfo:
 
 @functools.lru_cache(maxsize=256)
 def parse_tz_variable(text: str) -> tzinfo | None:
-    """Any form that TZ takes. None if it is empty or names a file that only the caller's machine has."""
+    """A name, a path or a plain rule. None if it is empty, or a file that only the caller's machine has."""
     name = text.strip().removeprefix(":").rpartition("zoneinfo/")[2]
     if not name or name.startswith("/"):
         return None
-    if name.lower() not in zone_names() and name.isascii() and any(char.isdigit() for char in name):
+    if name.lower() not in zone_names() and _SURE_RULE.fullmatch(name):
         with contextlib.suppress(ValueError, TypeError, OverflowError):
             rule = PosixRule.instance(name)
             datetime.now(rule).isoformat()  # Raises if an offset is a day or more.

@@ -131,7 +131,7 @@ def _alternatives(board: Board, part: ReservationPart) -> list[BoardDevice]:
 def _repack(
     board: Board, window: Window, count: int, devices: Sequence[BoardDevice], pinned: frozenset[int]
 ) -> Fit | None:
-    """One greedy pass in start order, with a newcomer that takes `pinned` and the rest from `cards`.
+    """One greedy pass in start order, with a newcomer that takes `pinned` and the rest from `devices`.
 
     This is the colouring of an interval graph. Running reservations start before all others, so unless a
     coming one is tied to its devices, it succeeds whenever enough devices are free at every moment.

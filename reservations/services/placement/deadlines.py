@@ -7,7 +7,7 @@ from django.db.models import F
 from labcore.codes import EndReason
 from labcore.time_words import duration_text
 from reservations.models import Allocation, NoticeKind, Reservation, State
-from reservations.services.core import audit
+from reservations.services.core import audit, containment
 from reservations.services.core.actors import SYSTEM
 from reservations.services.placement import continuation, endings, messages, queue, renewal, rerouting
 from reservations.services.placement.planner import Planner, planning
@@ -16,10 +16,12 @@ from reservations.services.placement.planner import Planner, planning
 def advance(now: datetime) -> None:
     with planning(now) as planner:
         planner.despite_bad_rows(lambda: _advance(planner))
+        if planner.bad_rows:
+            _make_way(planner)
 
 
 def _advance(planner: Planner) -> None:
-    begun = Reservation.objects.for_placement().begun(planner.now)
+    begun = planner.reservations().begun(planner.now)
     renewing = begun.exclude(state=State.WAITING).filter(renew=True, end__gt=planner.now)
     _renew_or_expire(planner, [*_overdue(planner), *renewal.due(planner, renewing)])
     rerouting.avoid_failures(planner)
@@ -28,6 +30,17 @@ def _advance(planner: Planner) -> None:
     queue.serve(planner, survey=True)
     renewal.warn_those_blocked(planner)
     _warn_of_ends(planner)
+
+
+def _make_way(planner: Planner) -> None:
+    """A bad row may have had a right to renew, so it outlasts its end, but not the next holder's start."""
+    live, now = Allocation.objects.live(), planner.now
+    late = live.filter(
+        reservation__in=planner.bad_rows, end__lte=now, device__in=live.at(now).values("device")
+    )
+    for reservation_id in set(late.values_list("reservation", flat=True)):
+        with containment.contained(f"the end of reservation {reservation_id}", now):
+            endings.close(planner, Reservation.objects.get(pk=reservation_id), EndReason.EXPIRED, "", SYSTEM)
 
 
 def catch_up(planner: Planner, sparing: Reservation | None = None) -> None:
@@ -51,7 +64,7 @@ def hand_on(planner: Planner, sparing: Reservation | None = None) -> None:
 def _overdue(planner: Planner) -> list[Reservation]:
     late = Allocation.objects.live().filter(end__lte=planner.now)
     ids = set(late.values_list("reservation", flat=True))
-    return list(Reservation.objects.for_placement().filter(pk__in=ids)) if ids else []
+    return list(planner.reservations().filter(pk__in=ids)) if ids else []
 
 
 def _renew_or_expire(planner: Planner, running: list[Reservation]) -> None:
@@ -59,7 +72,7 @@ def _renew_or_expire(planner: Planner, running: list[Reservation]) -> None:
     begun = [reservation for reservation in running if reservation.state != State.WAITING]
     _settle(planner, begun)
     if len(begun) < len(running):
-        waits = Reservation.objects.for_placement().filter(state=State.WAITING, end__lte=planner.now)
+        waits = planner.reservations().filter(state=State.WAITING, end__lte=planner.now)
         _settle(planner, list(waits))
 
 
@@ -84,7 +97,7 @@ def _warn_of_ends(planner: Planner) -> None:
     now, lead = planner.now, planner.policy.warn_before
     if lead is None:
         return
-    ending = Reservation.objects.for_placement().filter(state=State.ACTIVE, end__gt=now, end__lte=now + lead)
+    ending = planner.reservations().filter(state=State.ACTIVE, end__gt=now, end__lte=now + lead)
     for reservation in planner.each(ending.exclude(warned_end=F("end"))):
         window = reservation.window
         # Someone who has just booked ten minutes needs no reminder yet.

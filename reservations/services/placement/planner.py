@@ -14,6 +14,7 @@ from labcore.refusals import Invalid
 from labcore.requests import parse_request
 from labcore.words import devices_text
 from reservations.models import Allocation, Reservation
+from reservations.models.reservations import ReservationQuerySet
 from reservations.scheduling.clock import Clock
 from reservations.scheduling.limits.policy_keys import Policy
 from reservations.scheduling.placement import search
@@ -35,7 +36,7 @@ class Planner:
         self.now, self.clock = now, Clock(zone or zone_of(None), now)
         self.touched: set[int] = set()  # Hosts whose schedules have changed.
         self._working_on: int | None = None
-        self._bad_rows: set[int] = set()
+        self.bad_rows: set[int] = set()  # Reservations that this turn skips.
         self._forget_all()
 
     def _forget_all(self) -> None:
@@ -46,32 +47,46 @@ class Planner:
         self._stock: list[Stock] | None = None
 
     def despite_bad_rows(self, work: Callable[[], None]) -> None:
-        """If the work fails on a reservation that `each` gave it, undo it, and do it again without that one.
+        """If the work fails, undo it, and do it again without the reservations that are to blame.
 
-        This costs one query, where containing each row would cost two for every wait in the queue.
+        That is the one that `each` gave it last, or outside such a loop those that cannot be read. This costs
+        one query, where containing each row would cost two for every wait in the queue.
         """
         require_placement_lock()
         outer, savepoint = self._working_on, transaction.savepoint()  # The lock's own block releases it.
+        touched = set(self.touched)
         while True:
             self._working_on = None
             try:
                 work()
                 break
-            except Exception as error:
-                if isinstance(error, DATABASE_ERRORS) or self._working_on is None:
-                    raise
+            except DATABASE_ERRORS:
+                raise
+            except Exception:
                 transaction.set_rollback(False)
                 transaction.savepoint_rollback(savepoint)
-                containment.report_skipped(f"reservation {self._working_on}", self.now)
-                self._bad_rows.add(self._working_on)
                 self._forget_all()
+                self.touched = set(touched)
+                blamed = [self._working_on] if self._working_on else self._unreadable()
+                if not blamed:
+                    raise
+                for reservation_id in blamed:
+                    containment.report_skipped(f"reservation {reservation_id}", self.now)
+                self.bad_rows.update(blamed)
         self._working_on = outer
+
+    def _unreadable(self) -> list[int]:
+        return snapshots.unreadable(list(self.reservations().open().values_list("pk", flat=True)), self.now)
+
+    def reservations(self) -> ReservationQuerySet:
+        """Everybody's, but for the bad rows."""
+        return Reservation.objects.for_placement().exclude(pk__in=self.bad_rows)
 
     def each(self, reservations: Iterable[Reservation]) -> Iterator[Reservation]:
         """For a loop over everybody's reservations, inside `despite_bad_rows`. Do not leave it early."""
         outer = self._working_on
         for reservation in reservations:
-            if reservation.pk not in self._bad_rows:
+            if reservation.pk not in self.bad_rows:
                 self._working_on = reservation.pk
                 yield reservation
         self._working_on = outer

@@ -33,7 +33,7 @@ def serve(planner: Planner, *, survey: bool = False) -> None:
     Earlier slots are sought on the hosts that this turn has changed. A survey also finds room that came in
     other ways, such as a mended device.
     """
-    waits = list(Reservation.objects.for_placement().filter(state=State.WAITING))
+    waits = list(planner.reservations().filter(state=State.WAITING))
     surveyed = _next_to_survey() if survey and waits else set()
     planner.learn(waits)
     for wait in planner.each(waits):
@@ -87,12 +87,13 @@ def find_slot(
 @contextmanager
 def set_aside(planner: Planner, waits: list[Reservation], why: str) -> Iterator[None]:
     """Lift waits for a moment. They then keep their time where they can, or take the next slot."""
-    slots = [(wait.window, planner.hosts_of(wait), planner.device_ids_of(wait)) for wait in waits]
+    slots = {wait: (wait.window, planner.hosts_of(wait), planner.device_ids_of(wait)) for wait in waits}
     for wait in waits:
         planner.lift(wait)
     yield
-    displaced = []
-    for wait, (window, hosts, devices) in zip(waits, slots, strict=True):
+    displaced = {}
+    for wait in planner.each(waits):
+        window, hosts, devices = slots[wait]
         try:
             demand = planner.demand(wait, near=hosts).each_need(prefer=devices)
         except Refusal:
@@ -101,8 +102,9 @@ def set_aside(planner: Planner, waits: list[Reservation], why: str) -> Iterator[
         if found and _is_allowed(allowances.allowance(planner, wait), wait, found):
             planner.put(wait, found)
         else:
-            displaced.append((wait, demand, hosts))
-    for wait, demand, hosts in displaced:
+            displaced[wait] = demand, hosts
+    for wait in planner.each(displaced):
+        demand, hosts = displaced[wait]
         if found := find_slot(planner, wait, demand):
             _take_slot(planner, wait, found, "put_back", hosts, why)
         else:

@@ -70,7 +70,7 @@ def warn_those_blocked(planner: Planner) -> None:
                 blocked.add(part.id)
 
     def warn() -> None:
-        for reservation in planner.each(Reservation.objects.for_placement().filter(pk__in=blocked)):
+        for reservation in planner.each(planner.reservations().filter(pk__in=blocked)):
             _warn(planner, reservation, limit_of(planner, reservation))
 
     if blocked:

@@ -21,7 +21,7 @@ Outages = list[tuple[int, str, Outage]]  # Each with its device's id and name.
 
 def avoid_failures(planner: Planner) -> None:
     hit = Allocation.objects.live().filter(device__in=Device.objects.with_outage()).values("reservation")
-    unstarted = Reservation.objects.for_placement().filter(state__in=[State.WAITING, State.SCHEDULED])
+    unstarted = planner.reservations().filter(state__in=[State.WAITING, State.SCHEDULED])
     for reservation in planner.each(unstarted.filter(pk__in=hit)):
         outages, due = _outages(planner, reservation), reservation.has_begun(planner.now)
         if not outages or _continues_work(reservation) or (due and _may_be_at_work(planner, reservation)):

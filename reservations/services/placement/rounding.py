@@ -10,15 +10,20 @@ from reservations.services.placement.planner import Planner
 MINUTE = timedelta(minutes=1)
 
 
-def after_printed_end(planner: Planner, reservation: Reservation, demand: Demand, window: Window) -> Window:
-    """A start typed as 18:05 follows a reservation shown as "until 18:05" that really ends at 18:05:37.
+def after_printed_end(
+    planner: Planner, reservation: Reservation, demand: Demand, window: Window, *, to_the_minute: bool
+) -> Window:
+    """A start of 18:05 follows a reservation shown as "until 18:05" that really ends at 18:05:37.
 
-    That is so if it is the user's own, or if nothing fits otherwise.
+    It follows the user's own however it was sent, or their work would be ended for the sake of seconds. It
+    follows another's if it was typed `to_the_minute`, and nothing fits otherwise.
     """
     start = window.start
-    if start <= planner.now:
+    if start <= planner.now or start != start.replace(second=0, microsecond=0):
         return window
     ending = Allocation.objects.live().filter(end__gt=start, end__lt=min(start + MINUTE, window.end))
+    if not to_the_minute:
+        ending = ending.continuing(reservation)
     hosts = demand.host_ids
     ends = [
         (user == reservation.user_id, end)

@@ -20,6 +20,7 @@ from reservations.scheduling.placement.board import (
 )
 from reservations.scheduling.placement.demand import Stock
 from reservations.scheduling.windows import Window
+from reservations.services.core.locking import DATABASE_ERRORS
 
 
 def read_stock(window: Window | None) -> list[Stock]:
@@ -106,6 +107,23 @@ def read_boards(
             tuple(maintenances[host]),
         )
     return boards, freed
+
+
+def unreadable(reservation_ids: list[int], now: datetime) -> list[int]:
+    """Those whose own rows, devices or hosts cannot be read. It halves the list, so one costs few queries."""
+    rows = Reservation.objects.filter(pk__in=reservation_ids)
+    hosts = Allocation.objects.filter(reservation__in=rows).values_list("device__host", flat=True)
+    try:
+        list(rows.for_placement())
+        rows.uses(now)
+        read_boards(set(hosts), now, timedelta())
+    except DATABASE_ERRORS:
+        raise
+    except Exception:
+        if not (half := len(reservation_ids) // 2):
+            return reservation_ids
+        return unreadable(reservation_ids[:half], now) + unreadable(reservation_ids[half:], now)
+    return []
 
 
 def part_of(

@@ -216,6 +216,31 @@ def test_a_tz_that_is_a_rule_knows_its_clock_changes(typed, said):
     assert rule in refusal.value.message
 
 
+@pytest.mark.parametrize(
+    ("rule", "name"),
+    [
+        ("IST-5:30", "Asia/Kolkata"),
+        ("EST5EDT,M3.2.0,M11.1.0", "America/New_York"),
+        ("GMT0BST,M3.5.0/1,M10.5.0", "Europe/London"),
+        ("EET-2EEST,M3.5.0/3,M10.5.0/4", "Europe/Athens"),
+        ("ACST-9:30ACDT,M10.1.0,M4.1.0/3", "Australia/Adelaide"),
+        ("CST5CDT,M3.2.0/0,M11.1.0/1", None),
+        ("EET-2EEST,M3.5.0/0,M10.5.0/0", None),
+        ("IST-2IDT,M3.4.4/26,M10.5.0", None),
+        ("IST-1GMT0,M10.5.0,M3.5.0/1", None),
+        ("AEST-10AEDT", None),
+    ],
+)
+def test_a_tz_that_is_a_rule_is_right_at_every_hour_or_refused(rule, name):
+    if name is None:
+        with pytest.raises(Invalid, match="Use a name such as Europe/Berlin"):
+            parse_tz_variable(rule)
+        return
+    for moment in (NOW + timedelta(hours=hour) for hour in range(366 * 24)):
+        ours, right = moment.astimezone(parse_tz_variable(rule)), moment.astimezone(ZoneInfo(name))
+        assert ours.isoformat() == right.isoformat()
+
+
 def test_a_time_names_its_day_and_year_only_when_they_differ():
     assert time_text(berlin(3, 1, 18, 5), BERLIN, NOW) == "18:05 CET"
     assert time_text(NOW + timedelta(days=366), BERLIN, NOW) == "Wed 1 Mar 2028 10:30 CET"

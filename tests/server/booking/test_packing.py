@@ -158,10 +158,18 @@ def test_an_end_as_printed_is_a_valid_start(pair, ana, ben):
     assert book(ben, start=11, to_the_minute=True).start == third.end
 
 
-def test_a_start_that_was_typed_with_seconds_is_exact(pair, ana, ben):
-    book(ana, "gpu:2", hours=4.01)
+def test_a_start_with_seconds_follows_only_ones_own_end(pair, ana, ben):
+    first = book(ana, "gpu:2", hours=4.01)
     with pytest.raises(Busy):
         book(ben, start=4)
+    second = book(ana, "gpu:2", start=4)
+    assert (second.start, second.tied) == (first.end, True)
+
+
+def test_a_start_at_an_exact_end_continues_that_one_of_two_in_the_minute(pair, ana):
+    first, _ = book(ana, hours=4.002), book(ana, hours=4.01)
+    second = book(ana, start=4.002)
+    assert (second.start, names(second)) == (first.end, names(first))
 
 
 def test_the_continued_reservation_stays_too(pair, ana, ben):

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 import pytest
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 
-from reservations.models import Reservation, User
+from reservations.models import Device, Project, Reservation, User
 from reservations.scheduling.placement.search import Placement
 from reservations.services.booking import changes
 from reservations.services.core import containment, health, wake
@@ -108,6 +108,50 @@ def test_a_wait_that_fails_half_way_is_undone_and_the_next_starts(atlas, ana, be
         ("active", (1, 2)),
     ]
     assert len(names(bad)) == 4 and "reservation_state_fits" in log.text
+
+
+def test_a_bad_wait_is_not_blamed_on_the_reservation_that_sets_it_aside(atlas, ana, log):
+    good = book(ana, "gpu:4", hours=1, renew=True)
+    work_on(good)
+    Project.objects.create(name="vision").members.add(ana.user)
+    bad = book(ana, wait=True)
+    Project.objects.update(limits={"max_devices": "lots"})
+
+    sweep(0.9), sweep(1.1)
+
+    assert (state(good), round(span(good)[1]), state(bad)) == ("active", 5, "waiting")
+    assert {record.message for record in log.records} == {f"Skipped reservation {bad.pk}."}
+
+
+def test_a_bad_row_makes_way_when_its_device_is_due_to_another(atlas, ana, ben, log):
+    bad, following = book(ana, "gpu:4", hours=1, renew=True), book(ben, start=2)
+    work_on(bad)
+    User.objects.filter(pk=ana.user.pk).update(limits={"max_devices": "lots"})
+    sweep(1.9)
+    assert state(bad) == "active"
+    sweep(2)
+    assert (state(bad), state(following)) == ("expired", "active")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda held: Device.objects.filter(allocations__reservation=held).update(processes=["python"]),
+        lambda held: Device.objects.filter(allocations__reservation=held).update(unbooked_users=5),
+        lambda held: connection.cursor().execute(
+            "update reservations_reservation set created = %s where id = %s",
+            ["infinity" if connection.vendor == "postgresql" else "2027-13-45 00:00:00", held.pk],
+        ),
+    ],
+)
+def test_a_row_that_cannot_be_read_stops_nobody_else(atlas, borg, ana, ben, cy, log, damage):
+    bad, expiring = book(ana, "atlas/gpu0", hours=1, renew=True), book(ben, "borg/gpu0", hours=1)
+    following = book(cy, "borg/gpu0", start=1)
+    damage(bad)
+    sweep(1.1)
+    assert (state(expiring), state(following)) == ("expired", "active")
+    assert Reservation.objects.filter(pk=bad.pk, state="active").exists()
+    assert [record.message for record in log.records] == [f"Skipped reservation {bad.pk}."]
 
 
 def test_an_unreadable_request_or_zone_does_not_take_its_host_down(atlas, ana, ben):

@@ -39,6 +39,14 @@ def test_two_a100s_for_four_hours_lists_the_earliest_and_books_one(maria, person
     assert not booked.tied
 
 
+def test_a_search_from_ones_own_printed_end_continues_it(maria, person):
+    reserve(person("ken"), "gpu:a100:2", hours=1)
+    first = reserve(maria, "gpu:a100:1", hours=4.01)  # Shown as "until 13:00".
+    book_first(maria, search(start="13:00", duration="2h"))
+    second = Reservation.objects.latest("pk")
+    assert (second.start, names(second)) == (first.end, names(first))
+
+
 def test_a_slot_for_now_can_be_booked_minutes_later(maria, frozen):
     page = maria.get(url := search(host="boreas", duration="1h"))
     assert "Now until 10:00 UTC boreas/gpu0 simulated" in words(page)
