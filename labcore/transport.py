@@ -82,6 +82,7 @@ class Connection:
             raise BadAddress("The token has characters that no token has. Copy it again.")
         self.url = url
         self.local_address = ""  # This machine's end of the latest connection.
+        self.server_is_older = False  # By its latest answer.
         self._prefix = parts.path.rstrip("/")
         self._headers = {"Accept": "application/json", PROTOCOL_HEADER: str(PROTOCOL)}
         if token:
@@ -124,6 +125,8 @@ class Connection:
             raise Unreachable(
                 f"The server at {self.url} did not answer ({_why(error)}).", sent=True
             ) from None
+        version = response.getheader(PROTOCOL_HEADER, "")
+        self.server_is_older = version.isdecimal() and int(version) < PROTOCOL
         text = data.decode(errors="replace")
         if "json" in response.getheader("Content-Type", ""):
             try:

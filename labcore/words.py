@@ -35,6 +35,11 @@ def some(names: Iterable[str]) -> str:
     return listing(ordered[:MOST_NAMED] + rest)
 
 
+def labels_text(labels: Iterable[str]) -> str:
+    """Devices of one host, where it is plain which: "gpu2, gpu3"."""
+    return ", ".join(labels)
+
+
 def devices_text(names: Iterable[str], *, counted: str = "") -> str:
     """Full names as "atlas/gpu2" or "atlas (gpu2, gpu3)". `counted` as "gpu": "1 GPU on atlas (gpu2)"."""
     names = list(names)
@@ -43,7 +48,7 @@ def devices_text(names: Iterable[str], *, counted: str = "") -> str:
     labels: dict[str, list[str]] = {}
     for host, _, label in (name.partition("/") for name in names):
         labels.setdefault(host, []).append(label)
-    places = listing(f"{host} ({', '.join(its)})" for host, its in labels.items())
+    places = listing(f"{host} ({labels_text(its)})" for host, its in labels.items())
     return f"{plural(len(names), DEVICE_NOUNS[counted])} on {places}" if counted else places
 
 

@@ -148,6 +148,13 @@ def dispatch(words: list[str]) -> int:
     if not args.command_name:
         build("").print_help(sys.stderr)
         return Usage.status
-    status: int = args.command_main(args)
+    try:
+        status: int = args.command_main(args)
+    finally:
+        if client.connected and client.connected.server_is_older:
+            output.warn(
+                "labctl: The server is older than this command, which may therefore leave out warnings. "
+                "Ask an admin to upgrade it."
+            )
     notices.show(client.connected)
     return status

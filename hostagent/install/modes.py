@@ -16,7 +16,7 @@ from labcore.local_protocol import Device, State
 from labcore.protocol import VOUCH_HEADER
 from labcore.text import plain
 from labcore.transport import Connection
-from labcore.words import owner_text
+from labcore.words import labels_text, owner_text
 
 
 def _set_mode(machine: Machine, mode: str) -> None:
@@ -72,7 +72,7 @@ def _review_jobs(
     whole_host = any(device["kind"] == "tpu" for device in devices)
     for group in [devices] if whole_host else [[device] for device in devices]:
         names = [device["name"] for device in group]
-        label, holder = ", ".join(names), holders.get(group[0]["key"])
+        label, holder = labels_text(names), holders.get(group[0]["key"])
         if group[0].get("unmanaged"):
             continue
         if any(device["processes"] is None for device in group):

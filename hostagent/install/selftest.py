@@ -27,6 +27,7 @@ from hostagent.linux.accounts import Account, Accounts
 from labcore.installer import InstallError
 from labcore.protocol import DeviceInfo
 from labcore.text import plain
+from labcore.words import labels_text
 
 PROBE_SECONDS = 120
 
@@ -202,7 +203,7 @@ def _failures(bench: Bench, held: Sequence[DeviceInfo], seen: dict[str, Any]) ->
 
 def _print_findings(bench: Bench, trials: Sequence[Trial], recommended: str | None) -> None:
     names = {device.key: f"{device.kind}{device.index}" for device in bench.devices}
-    holding = ", ".join(names[device.key] for device in bench.held)
+    holding = labels_text(names[device.key] for device in bench.held)
     for trial in trials:
         verdict = (
             f"not tried: {trial.not_tried}" if trial.not_tried else "passed" if trial.passed else "FAILED"

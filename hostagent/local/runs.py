@@ -20,7 +20,7 @@ from labcore.codes import Origin
 from labcore.protocol import Reservation
 from labcore.text import plain
 from labcore.transport import Unreachable
-from labcore.words import state_text
+from labcore.words import labels_text, state_text
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 BOOKS_ANEW = ("start", "end", "hours", "for")
@@ -181,9 +181,9 @@ class Runs:
         host, session = self._host, waiter.session
         reservation = host.timetable.reservation(share.among[0].reservation_uuid)
         assert reservation is not None
-        names = ", ".join(candidate.name for candidate in share.among)
+        names = labels_text(candidate.name for candidate in share.among)
         if share.count > len(share.among):
-            message = f"That asks for {share.count} devices, and your reservation here has only {names}."
+            message = f"That asks for {share.count} devices. Of those that would do, you hold only {names}."
             raise Refused(409, "too_few", f"{message} Ask for fewer, or book separately with --new.")
         if waiter.ask.get("signal"):
             message = f"--signal is set when booking, and this would run inside reservation {reservation.id}."

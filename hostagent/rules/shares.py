@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from labcore.protocol import DeviceInfo, Schedule
+from labcore.protocol import DeviceInfo, Peer, Schedule
 from labcore.refusals import Invalid
 from labcore.requests import Request, parse_request
 
@@ -47,21 +47,32 @@ def share(typed: str, pool: Sequence[CandidateDevice], schedule: Schedule) -> Sh
     except Invalid:
         return None
     if request.names:
-        fitting = tuple(c for c in pool if f"{schedule.host}/{c.name}" in request.names)
-    elif request.kind == "tpu":
+        return _named(request.names, pool, schedule)
+    if request.kind == "tpu":
         return Share(tuple(pool), len(pool)) if _means_these_tpus(request, pool, schedule) else None
-    else:
-        fitting = tuple(c for c in pool if request.accepts(c.info.kind, c.info.model))
+    fitting = tuple(c for c in pool if request.accepts(c.info.kind, c.info.model))
     return Share(fitting, request.count or 1) if fitting else None
+
+
+def _named(names: Sequence[str], pool: Sequence[CandidateDevice], schedule: Schedule) -> Share | None:
+    """Names on the reservation's other hosts are those hosts' to give."""
+    fitting = tuple(c for c in pool if f"{schedule.host}/{c.name}" in names)
+    if not fitting:
+        return None
+    others = {peer.name for peer in _peers(fitting[0], schedule)} - {schedule.host}
+    return Share(fitting, sum(name.partition("/")[0] not in others for name in names))
+
+
+def _peers(device: CandidateDevice, schedule: Schedule) -> list[Peer]:
+    return [
+        peer for each in schedule.reservations if each.uuid == device.reservation_uuid for peer in each.peers
+    ]
 
 
 def _means_these_tpus(request: Request, pool: Sequence[CandidateDevice], schedule: Schedule) -> bool:
     """They are booked by whole host, so the request may describe this host or the whole reservation."""
     first = pool[0]
-    peers = [
-        peer for each in schedule.reservations if each.uuid == first.reservation_uuid for peer in each.peers
-    ]
-    sizes = {len(pool), sum(peer.devices for peer in peers) or len(pool)}
+    sizes = {len(pool), sum(peer.devices for peer in _peers(first, schedule)) or len(pool)}
     return first.info.kind == "tpu" and any(
         request.fits_tpus(first.info.model, chips, schedule.slice, counted=counted)
         for chips in sizes

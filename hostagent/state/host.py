@@ -16,6 +16,7 @@ from hostagent.state.store import Store
 from hostagent.state.timetable import Timetable
 from labcore.protocol import Enforcement, Problem
 from labcore.waiting import WaitingFor
+from labcore.words import labels_text
 
 CALM_SECONDS = 0.02  # Lets a burst of opens or closes finish, and bounds the work that a user can cause.
 
@@ -65,7 +66,7 @@ class Host:
 
     def names(self, keys: Iterable[str]) -> str:
         wanted = set(keys)
-        return ", ".join(self.timetable.name(seen.info) for key, seen in self.seen.items() if key in wanted)
+        return labels_text(self.timetable.name(seen.info) for key, seen in self.seen.items() if key in wanted)
 
     def enforcement(self) -> tuple[Enforcement, str]:
         """Whether a reservation keeps others out, and if not, a sentence that says why."""

@@ -140,7 +140,7 @@ def _book_series(body: Json, as_json: bool) -> int:
         series = client.connect().post("series/", body | client.near())
     except Refused as refusal:
         clashes: Any = refusal.details.get("clashes", [])
-        refusal.hints += map(_occurrence, clashes)
+        refusal.hints += [f"  {each['start_text']}: {each['clash']}" for each in clashes]
         if refusal.details.get("free"):
             refusal.hints.append("To book the others, add --skip-clashes.")
         raise

@@ -40,6 +40,10 @@ class Client:
             except transport.BadAddress as error:
                 raise Failure(str(error), code="bad_address") from None
 
+    @property
+    def server_is_older(self) -> bool:
+        return bool(self.login) and self._connection.server_is_older
+
     def get(self, path: str, **query: object) -> Any:
         given = options.given(**query)
         return self._call("GET", f"{path}?{urlencode(given, errors='replace')}" if given else path)

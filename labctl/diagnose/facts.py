@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from labcore.words import labels_text
 from labctl.connect import agent
 from labctl.errors import Failure
 from labctl.launch import hook_file
@@ -85,4 +86,4 @@ def user_name(uid: int) -> str:
 
 
 def names(devices: list[Json]) -> str:
-    return ", ".join(device["name"] for device in devices)
+    return labels_text(device["name"] for device in devices)

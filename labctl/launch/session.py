@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from labcore.words import labels_text
 from labctl import options
 from labctl.connect import agent
 from labctl.errors import Failure, Unreachable, Usage
@@ -150,7 +151,7 @@ def _report_booking(reservation: Json, kind: str, given: Json, command: list[str
 
 
 def _report_grant(granted: Json, *, inside: bool) -> None:
-    names = ", ".join(device["name"] for device in granted["devices"])
+    names = labels_text(device["name"] for device in granted["devices"])
     names += " (simulated)" if granted["simulated"] else ""
     number = granted["id"]
     what = f"Using {names} from your reservation {number}," if inside else f"Reservation {number}: {names}"

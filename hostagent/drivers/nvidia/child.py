@@ -28,12 +28,12 @@ def attempt(call: Callable[[], Any]) -> dict[str, Any]:
 class Library:
     def __init__(self) -> None:
         self.handles: dict[str, Any] = {}
-        self.poller: Any = None
+        self.events: Any = None
 
     def start(self) -> str:
         pynvml.nvmlInit()
         with suppress(pynvml.NVMLError):
-            self.poller = pynvml.nvmlEventSetCreate()
+            self.events = pynvml.nvmlEventSetCreate()
         return str(pynvml.nvmlSystemGetDriverVersion())
 
     def count(self) -> int:
@@ -68,9 +68,9 @@ class Library:
     def handle(self, index: int, uuid: str) -> Any:
         if uuid not in self.handles:
             handle = self.handles[uuid] = self.find(index, uuid)
-            if self.poller is not None:
+            if self.events is not None:
                 with suppress(pynvml.NVMLError):
-                    pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self.poller)
+                    pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self.events)
         return self.handles[uuid]
 
     def find(self, index: int, uuid: str) -> Any:
@@ -91,8 +91,8 @@ class Library:
         uuids = {bytes(handle): uuid for uuid, handle in self.handles.items()}
         found = []
         with suppress(pynvml.NVMLError):  # TIMEOUT says that there are no more.
-            for _ in range(MOST_EVENTS if self.poller is not None else 0):
-                event = pynvml.nvmlEventSetWait(self.poller, 0)
+            for _ in range(MOST_EVENTS if self.events is not None else 0):
+                event = pynvml.nvmlEventSetWait(self.events, 0)
                 if uuid := uuids.get(bytes(event.device)):
                     found.append((uuid, event.eventData))
         return found

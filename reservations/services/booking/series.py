@@ -123,6 +123,7 @@ def _clashes(occurrences: list[Occurrence], clock: Clock) -> Busy:
             "start_text": clock.text(one.start),
             "end_text": clock.text(one.end),
             "clash": one.clash,
+            "reservation": None,
         }
         for one in occurrences
         if one.clash

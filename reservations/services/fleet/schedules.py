@@ -57,9 +57,8 @@ def _parts(host: Host, keys: dict[int, str], now: datetime) -> tuple[protocol.Re
     reservations = list(
         Reservation.objects.filter(pk__in=held_by).select_related("user").order_by("start", "pk")
     )
-    peers = _peers(
-        [reservation for reservation in reservations if reservation.host_count > 1 or host.slice_id]
-    )
+    # Only these can span hosts. One that named its devices is tied.
+    peers = _peers([each for each in reservations if each.host_count > 1 or each.tied or host.slice_id])
     parts = []
     for reservation in reservations:
         held = [key for pk, key in keys.items() if pk in held_by[reservation.pk]]

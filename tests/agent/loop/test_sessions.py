@@ -53,7 +53,7 @@ def test_each_run_inside_a_reservation_gets_a_gpu_of_its_own_and_waits_its_turn(
     second = begin(host, alice, "gpu:1")
     assert any("Waiting for a free device" in line for line in second.stderr)
     assert host.labctl(alice, "run", "gpu:1", "--no-wait", "--", "true").returncode == 3
-    assert "has only gpu0, gpu1" in host.labctl(alice, "run", "gpu:3", "--", "true").stderr
+    assert "you hold only gpu0, gpu1" in host.labctl(alice, "run", "gpu:3", "--", "true").stderr
     assert "--new" in host.labctl(alice, "run", "--signal", "USR1@60", "--", "true").stderr
 
     host.agent.kill()  # The first run's claim and the second's wait both outlast the agent.

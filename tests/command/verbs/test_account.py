@@ -12,6 +12,7 @@ import pytest
 import requests
 
 from labcore import transport
+from labcore.versions import PROTOCOL, PROTOCOL_HEADER
 from labctl.connect import client, credentials
 from labctl.errors import Failure
 from reservations.config import tls
@@ -128,6 +129,24 @@ def tls_proxy(lab, open_dir):
     proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
     with serving(proxy) as port:
         yield f"https://127.0.0.1:{port}"
+
+
+@pytest.mark.parametrize("version", [PROTOCOL - 1, PROTOCOL])
+def test_a_server_that_is_older_than_the_command_is_pointed_out(alice, version):
+    class Server(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header(PROTOCOL_HEADER, str(version))
+            self.send_header("Content-Length", str(len(empty := b'{"results": []}')))
+            self.end_headers()
+            self.wfile.write(empty)
+
+        do_POST = do_GET
+
+    with serving(http.server.HTTPServer(("127.0.0.1", 0), Server)) as port:
+        done = away(alice, "list", env={"LABCTL_URL": f"http://127.0.0.1:{port}", "LABCTL_TOKEN": "token"})
+    assert (done.returncode, "The server is older" in done.stderr) == (0, version < PROTOCOL)
 
 
 def test_private_ca_is_refused_until_it_is_named_and_then_remembered(lab, tls_proxy, open_dir, alice):

@@ -22,7 +22,7 @@ def info_of(device):
     return DeviceInfo(device.key, device.kind, device.model, device.number, ())
 
 
-@pytest.mark.parametrize(("earlier", "later"), itertools.product(Origin, repeat=2))
+@pytest.mark.parametrize(("earlier", "later"), list(itertools.product(Origin, repeat=2)))
 def test_the_holder_is_warned_exactly_when_the_agent_will_end_the_work(atlas, ana, earlier, later):
     first = book(ana, "atlas/gpu0", origin=earlier, near_host=atlas)
     book(ana, "atlas/gpu0", start=4, origin=later, near_host=atlas)
@@ -55,6 +55,12 @@ def inside(host, held, typed):
     host.refresh_from_db()
     share = shares.share(typed, pool, schedules.for_host(host, NOW))
     return share and [device.name for device in share.pick()]
+
+
+def test_a_run_takes_this_hosts_part_of_names_on_two_hosts(atlas, borg, ana):
+    held = book(ana, "atlas/gpu3,borg/gpu0")
+    assert inside(atlas, held, held.request) == ["gpu3"]
+    assert inside(atlas, held, "atlas/gpu3,elsewhere/gpu0") == []
 
 
 def test_a_run_fits_a_whole_hosts_reservation_exactly_when_the_server_would_book_it_there(atlas, ana):
