@@ -226,7 +226,10 @@ class Planner:
         if reservation.start != start and start < freed < end:
             start = freed
         before = {fit.host_id: self.board(fit.host_id) for fit in placement.fits}
-        self._remove(reservation)
+        if in_place := self._only_changes_time(reservation, placement):
+            self.forget(reservation)
+        else:
+            self._remove(reservation)
         reservation.start, reservation.end = start, end
         reservation.save(update_fields=["start", "end", "state", *fields] if reservation.pk else None)
         rows = []
@@ -247,10 +250,19 @@ class Planner:
                 for part in parts
                 for device_id in sorted(part.device_ids)
             ]
-        # Deleting before inserting lets reservations swap devices without ever overlapping.
-        Allocation.objects.bulk_create(rows)
+        if in_place:
+            Allocation.objects.filter(reservation=reservation).update(start=start, end=end)
+        else:  # Deleting before inserting lets reservations swap devices without ever overlapping.
+            Allocation.objects.bulk_create(rows)
         self._hosts[reservation.pk] = placement.host_ids
         self.touched |= placement.host_ids
+
+    def _only_changes_time(self, reservation: Reservation, placement: Placement) -> bool:
+        """As in most hand-overs and renewals, which then write their allocations in one query, not two."""
+        if not (reservation.pk and reservation.start) or any(fit.moves for fit in placement.fits):
+            return False
+        same_hosts = self.hosts_of(reservation) == placement.host_ids  # Whose boards are read already.
+        return same_hosts and self.device_ids_of(reservation) == placement.device_ids
 
     def tie(self, reservation_id: int, host_ids: Iterable[int]) -> None:
         """Keep a reservation on the devices that it has."""
