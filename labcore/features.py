@@ -9,8 +9,8 @@ class Feature(Enum):
     """The first protocol version that has it, and words that follow "too old to"."""
 
     REPAIR_ORDERS = 1, "take orders"
-    EVERY_REQUEST = 2, "run inside a reservation by every form of request"
-    WAITING_CODES = 2, "end a wait for devices that only an admin can open"
+    EVERY_REQUEST = 2, "run a request such as gpu:a100-80gb:1 inside a reservation"
+    WAITING_CODES = 2, "tell labctl reserve when its devices need an admin"
 
     def __init__(self, since: int, words: str) -> None:
         self.since, self.words = since, words
