@@ -4,7 +4,8 @@ import ast
 import json
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -12,7 +13,7 @@ from labcore import features, protocol
 from labcore.codes import ENDINGS, EndReason, OrderAction, Origin
 from labcore.device_models import is_model
 from labcore.text import program_name
-from labcore.time_words import duration_text
+from labcore.time_words import duration_text, time_text
 from labcore.versions import PROTOCOL
 from labcore.waiting import Waiting, WaitingFor
 from labcore.words import devices_text
@@ -57,16 +58,39 @@ def test_devices_in_words():
     assert devices_text(["atlas/gpu2", "atlas/gpu3", "borg/gpu0"]) == "atlas (gpu2, gpu3) and borg (gpu0)"
 
 
+def in_the_calendars_script(module, expression):
+    """It cannot share the code, and words a drag before the server has heard of it."""
+    path = needs.CHECKOUT / "reservations/static/labctl/js/calendar" / module
+    code = f'import * as js from "{path.as_uri()}"; console.log(JSON.stringify({expression}));'
+    node = needs.program("node", "nodejs")
+    return json.loads(subprocess.check_output([node, "--input-type=module", "-e", code]))
+
+
 def test_the_calendars_script_words_a_duration_as_the_server_does():
-    """It cannot share the code, and words a drag's length before the server has heard of it."""
     minutes = [*range(1, 200), *range(2800, 3000, 7), 10079, 10080, 44000]
-    zone = (needs.CHECKOUT / "reservations/static/labctl/js/calendar/zone.js").as_uri()
-    code = f"""
-        import {{ durationText, MINUTE }} from "{zone}";
-        console.log(JSON.stringify({minutes}.map((count) => durationText(count * MINUTE))));
-    """
-    shown = subprocess.check_output([needs.program("node", "nodejs"), "--input-type=module", "-e", code])
-    assert json.loads(shown) == [duration_text(timedelta(minutes=count)) for count in minutes]
+    shown = in_the_calendars_script("zone.js", f"{minutes}.map((n) => js.durationText(n * js.MINUTE))")
+    assert shown == [duration_text(timedelta(minutes=count)) for count in minutes]
+
+
+def test_the_calendars_script_words_another_days_time_as_the_server_does():
+    zone, now = ZoneInfo("Europe/Berlin"), datetime(2027, 3, 1, tzinfo=UTC)
+    times = [now + timedelta(hours=hours) for hours in range(-1531, 9000, 197)]
+    shown = in_the_calendars_script(
+        "zone.js",
+        f"""{[1000 * when.timestamp() for when in times]}.map((at) => {{
+            Date.now = () => {1000 * now.timestamp()};
+            const zone = new js.Zone("{zone}");
+            return zone.dated(at) + " " + zone.abbreviation(at);
+        }})""",
+    )
+    assert shown == [time_text(when, zone, now) for when in times]
+
+
+def test_the_calendars_script_words_devices_as_the_server_does():
+    names = ["atlas/gpu2", "atlas/gpu3", "borg/gpu0", "cray/tpu0", "dune/gpu1"]
+    lists = [names[:count] for count in range(1, 6)]
+    shown = in_the_calendars_script("lab.js", f"{lists}.map(js.devicesText)")
+    assert shown == list(map(devices_text, lists))
 
 
 @pytest.mark.parametrize(

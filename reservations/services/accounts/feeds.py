@@ -12,6 +12,7 @@ from icalendar import Calendar, Event
 from labcore.codes import EndReason
 from labcore.refusals import NotFound
 from labcore.text import plain
+from labcore.words import devices_text
 from reservations.models import Allocation, Reservation, State, User
 from reservations.services.accounts import identity
 from reservations.services.core import audit
@@ -63,7 +64,7 @@ def _event(reservation: Reservation, now: datetime) -> Event:
     event.add("dtstart", reservation.start)
     event.add("dtend", reservation.end)
     event.add("summary", f"{title}: {plain(reservation.note)}" if reservation.note else title)
-    event.add("description", f"{reservation}: {', '.join(device.name for device in devices)}")
+    event.add("description", f"{reservation}: {devices_text(device.name for device in devices)}")
     event.add("location", hosts)
     event.add("status", "TENTATIVE" if waiting else "CONFIRMED")
     event.add("transp", "TRANSPARENT")  # A job that is running does not make its owner busy.

@@ -9,6 +9,7 @@ from labcore.time_words import duration_text
 from reservations.scheduling.clock import Clock
 
 register = template.Library()
+register.filter("devices", words.devices_text)
 register.filter("duration", duration_text)
 register.filter("owner", words.owner_text)
 

@@ -96,7 +96,7 @@ def test_the_loser_of_a_race_is_offered_another_slot(visit, day):
     expect(loser.panel.get_by_role("alert")).to_contain_text(on(winner, day)[0]["user"])
     expect(loser.panel.locator(".slot", has_text="13:00 – 17:00").first).to_contain_text("gpu0, gpu1")
     check_page(loser.page)
-    loser.panel.get_by_role("button", name="09:00 – 13:00 UTC atlas: gpu2, gpu3").click()
+    loser.panel.get_by_role("button", name="09:00 – 13:00 UTC atlas (gpu2, gpu3)").click()
     expect(loser.toast).to_contain_text("gpu2, gpu3")
     assert window(on(loser, day)[0]) == (at(day, 9), at(day, 13))
 

@@ -4,7 +4,7 @@ import { Refusal, call, newKey } from "./api.js";
 import { button, link, make } from "./dom.js";
 import { heldBy } from "./drag.js";
 import { mayChange } from "./draw.js";
-import { countText, namesText } from "./lab.js";
+import { countText, devicesText } from "./lab.js";
 import { Panel, announce } from "./panel.js";
 import { MINUTE, durationText } from "./zone.js";
 
@@ -55,7 +55,7 @@ export class Actions {
   where(names) {
     const hosts = new Set(names.map((name) => name.split("/")[0]));
     const simulated = this.timeline.lab.hosts.some((host) => host.simulated && hosts.has(host.name));
-    return make("span", "", namesText(names), " ", simulated && make("span", "badge simulated", "simulated"));
+    return make("span", "", devicesText(names), " ", simulated && make("span", "badge simulated", "simulated"));
   }
 
   /** @param {Area} area */

@@ -1,7 +1,7 @@
 // The elements of the sheet. Nothing here keeps state.
 
 import { make } from "./dom.js";
-import { hue } from "./lab.js";
+import { devicesText, hue } from "./lab.js";
 import { DAY, HOUR, dayWords } from "./zone.js";
 
 /** @import { Booking, Device, Host, Maintenance } from "./lab.js" */
@@ -127,8 +127,8 @@ export function bars(host, booking, scene) {
     bar.href = `/reservations/${booking.id}/`;
     bar.draggable = false;
     bar.dataset.booking = `${booking.id}`;
-    const labels = host.devices.slice(first, first + count).map(({ label }) => label);
-    bar.title = `${booking.user}${waiting ? ", waiting" : ""}: ${host.name} ${labels.join(", ")}, ${when}`;
+    const names = host.devices.slice(first, first + count).map((device) => device.name);
+    bar.title = `${booking.user}${waiting ? ", waiting" : ""}: ${devicesText(names)}, ${when}`;
     if (mayChange(booking, scene) && !waiting) {
       const movable = booking.state === "scheduled";
       bar.classList.toggle("movable", movable);

@@ -1,4 +1,4 @@
-// The lab as web/calendar.py describes it.
+// The lab as web/pages/calendar.py describes it.
 
 /**
  * @typedef {object} Device
@@ -62,14 +62,16 @@ export function filtered(lab, { model, host, person }) {
  * @param {number} person */
 export const hue = (person) => Math.round(305 + 300 * ((person * 0.618034) % 1)) % 360;
 
-/** Such as "atlas: gpu2, gpu3". @param {string[]} names */
-export function namesText(names) {
+/** Such as "atlas/gpu2" or "atlas (gpu2, gpu3)". @param {string[]} names */
+export function devicesText(names) {
+  if (names.length === 1) return names[0];
   /** @type {Map<string, string[]>} */
   const hosts = new Map();
   for (const [host, label] of names.map((name) => name.split("/"))) {
     hosts.set(host, [...(hosts.get(host) ?? []), label]);
   }
-  return [...hosts].map(([host, labels]) => `${host}: ${labels.join(", ")}`).join("; ");
+  const places = [...hosts].map(([host, labels]) => `${host} (${labels.join(", ")})`);
+  return new Intl.ListFormat("en-GB").format(places);
 }
 
 /** Such as "2 GPUs". @param {Device[]} devices */

@@ -103,10 +103,10 @@ export class Zone {
     return name;
   }
 
-  /** Such as "Mon 1 Mar 09:00". @param {number} instant */
+  /** Such as "Mon 1 Mar 09:00", with the year unless it is this one. @param {number} instant */
   dated(instant) {
-    const { weekday, date, month } = dayWords(this.day(instant));
-    return `${weekday} ${date} ${month} ${this.clock(instant)}`;
+    const [{ weekday, date, month, year }, today] = [instant, Date.now()].map((at) => dayWords(this.day(at)));
+    return `${weekday} ${date} ${month}${year === today.year ? "" : ` ${year}`} ${this.clock(instant)}`;
   }
 
   /** Such as "Mon 1 Mar 09:00 – 13:00 CET". @param {number} start @param {number} end */
