@@ -16,7 +16,7 @@ def test_an_order_is_kept_off_a_host_until_its_agent_knows_it(atlas, ana, admin,
     monkeypatch.setitem(features.ORDER_FEATURES, OrderAction.RECLAIM, features.Feature.WAITING_CODES)
     held = reserve(ana)
     atlas.send()  # As the first release does, it names no protocol.
-    assert "too old to run inside" in atlas.host.too_old
+    assert "too old to run a request such as" in atlas.host.too_old
 
     with pytest.raises(Busy, match=r"The agent on atlas is too old to .* upgrade labctl there") as refusal:
         orders.reclaim("atlas", actor=admin, now=NOW)
