@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from labcore.words import labels_text
+from labcore.words import devices_text
 from labctl.commands import _choose, _orders
 from labctl.connect import client
 from labctl.connect.client import Json
@@ -56,7 +56,7 @@ def _incident(incident: Json) -> list[str]:
     age = "closed" if incident["closed"] else f"open for {incident['age_text']}"
     facts = [
         ("Opened", incident["opened_text"]),
-        ("Devices", labels_text(incident["devices"])),
+        ("Devices", devices_text(incident["devices"])),
         ("User", incident["user"]),
         *(("Process", describe.process(process)) for process in incident["processes"]),
         ("Done", incident["done"]),
