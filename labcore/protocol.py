@@ -14,6 +14,7 @@ import functools
 import math
 import types
 import typing
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, TypeVar
@@ -228,13 +229,17 @@ JSON_NAMES = {
 }
 
 
+def _with_json_names(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    return {JSON_NAMES.get(name, name): value for name, value in fields}
+
+
 def json_fields(message: object) -> dict[str, Any]:
     """One dataclass as a JSON object, for the `default` of `json.dumps`."""
-    return {JSON_NAMES.get(name, name): value for name, value in vars(message).items()}
+    return _with_json_names(vars(message).items())
 
 
 def encode(message: Any) -> dict[str, Any]:
-    return dataclasses.asdict(message, dict_factory=lambda pairs: {JSON_NAMES.get(k, k): v for k, v in pairs})
+    return dataclasses.asdict(message, dict_factory=_with_json_names)
 
 
 def decode(kind: type[Message], data: object) -> Message:

@@ -112,13 +112,11 @@ class Enforcer:
         host = self.host
         self.observer.discover()
         for device in self.observer.devices:
-            access, last_grant = host.gate.read(device), host.memory.last_grants.get(device.key)
+            access, grant = host.gate.read(device), host.memory.grant(device.key)
             if access == LOCKED:
                 self._withdraw(device.key, host.clock.now())
             elif access and access.uid is not None and (account := host.accounts.with_uid(access.uid)):
-                recorded = (
-                    host.accounts.named(last_grant.user) if last_grant and last_grant.until is None else None
-                )
+                recorded = host.accounts.named(grant.user) if grant else None
                 if recorded is None or recorded.uid != account.uid:
                     host.memory.last_grants[device.key] = GrantRecord("", account.name, host.clock.now())
 
@@ -224,9 +222,8 @@ class Enforcer:
         return True
 
     def _withdraw(self, key: str, now: float) -> None:
-        last_grant = self.host.memory.last_grants.get(key)
-        if last_grant and last_grant.until is None:
-            self.host.memory.last_grants[key] = dataclasses.replace(last_grant, until=now)
+        if grant := self.host.memory.grant(key):
+            self.host.memory.last_grants[key] = dataclasses.replace(grant, until=now)
 
     def _grant(self, grant: Grant, now: float) -> None:
         host, key, reservation = self.host, grant.key, grant.reservation
@@ -301,8 +298,8 @@ class Enforcer:
         for key, seen in host.seen.items():
             last_grant = host.memory.last_grants.get(key)
             access = seen.access if host.enforcing else self._pretend_gates.get(key)
-            if last_grant != seen.last_grant and last_grant and last_grant.until is None:
-                access = Access(self.observation.uids.get(last_grant.user))
+            if last_grant != seen.last_grant and (grant := host.memory.grant(key)):
+                access = Access(self.observation.uids.get(grant.user))
             device = dataclasses.replace(seen, last_grant=last_grant, access=access)
             positions[key] = DevicePosition(host.timetable.schedule, self.observation, device, now)
         host.positions = positions

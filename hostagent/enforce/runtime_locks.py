@@ -26,9 +26,7 @@ class RuntimeLocks:
     def tend(self, excused: Collection[tuple[int, int]]) -> None:
         """`excused` are the processes that watch mode would have ended."""
         host = self._host
-        holders = {
-            seen.user for key in host.seen if (seen := host.memory.last_grants.get(key)) and not seen.until
-        }
+        holders = host.memory.holders(host.seen)
         self._call(host.accounts.named(holders.pop()) if holders else None, excused)
 
     def _call(self, holder: Account | None, excused: Collection[tuple[int, int]]) -> LockFindings:

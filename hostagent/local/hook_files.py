@@ -35,9 +35,7 @@ class HookFiles:
         wanted: dict[Path, tuple[str, Account | None]] = {}
         if host.enforcing and (others := host.driver.environment([], None)).set:
             wanted[self._folder / "others"] = (_render(others), None)
-        for user in {
-            last_grant.user for last_grant in host.memory.last_grants.values() if last_grant.until is None
-        }:
+        for user in host.memory.holders(host.memory.last_grants):
             held, account = views.held_by(host, user), host.accounts.named(user)
             if held and account:
                 text = _render(views.environment(host, held, account))

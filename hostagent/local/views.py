@@ -33,7 +33,7 @@ def devices(host: Host, user: str, keys: Collection[str] | None = None) -> list[
 
 def _device(host: Host, seen: SeenDevice, user: str) -> messages.Device:
     info, running = seen.info, seen.processes
-    last_grant, quarantine = host.memory.last_grants.get(seen.key), host.memory.quarantines.get(seen.key)
+    grant, quarantine = host.memory.grant(seen.key), host.memory.quarantines.get(seen.key)
     return {
         "key": info.key,
         "name": host.timetable.name(info),
@@ -42,7 +42,7 @@ def _device(host: Host, seen: SeenDevice, user: str) -> messages.Device:
         "index": info.index,
         "nodes": list(info.nodes),
         "pci": info.pci,
-        "holder": last_grant.user if last_grant and last_grant.until is None else "",
+        "holder": grant.user if grant else "",
         "waiting_for": str(host.waiting_for.get(seen.key, "")),
         "processes": None if running is None else [_process(process, user) for process in running],
         "compute_mode": seen.reading.compute_mode,

@@ -74,8 +74,7 @@ class Observation:
     uids: Mapping[str, int]  # By Unix name. A name whose look-up failed is missing.
     # The server has vouched for the schedule since the agent started, and has not gone back in time.
     confirmed: bool = True
-    overdue_starts: Container[
-        str
-    ] = ()  # Reservations that began, and then waited in vain for the server's word.
+    # Reservations that began, and then waited in vain for the server's word.
+    overdue_starts: Container[str] = ()
     done: Container[Mark] = ()
     open_unbooked: bool = False

@@ -57,12 +57,8 @@ class Host:
 
     def granted(self, key: str) -> str:
         """The reservation that can open a device."""
-        last_grant = self.memory.last_grants.get(key)
-        return (
-            last_grant.reservation_uuid
-            if last_grant and last_grant.until is None and key in self.seen
-            else ""
-        )
+        grant = self.memory.grant(key)
+        return grant.reservation_uuid if grant and key in self.seen else ""
 
     def names(self, keys: Iterable[str]) -> str:
         wanted = set(keys)

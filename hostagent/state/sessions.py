@@ -12,6 +12,7 @@ from hostagent.rules.observation import Occupant
 from hostagent.state.host import Host
 from hostagent.state.store import Session
 from labcore.codes import EndReason, EventKind, Origin
+from labcore.words import plural
 
 TELL_AGAIN_SECONDS = 5
 
@@ -134,12 +135,12 @@ class Sessions:
         return [o for device in seen if device for o in device.occupants or () if o.info.user == session.user]
 
     def _holds(self, session: Session, key: str) -> bool:
-        last_grant = self._host.memory.last_grants.get(key)
-        if session.devices or not last_grant or last_grant.until is not None:
+        grant = self._host.memory.grant(key)
+        if session.devices or not grant:
             return bool(session.devices)
         # A holder who was read from the gate has no reservation on record until the device is granted again.
-        return last_grant.reservation_uuid == session.reservation_uuid or (
-            not last_grant.reservation_uuid and last_grant.user == session.user
+        return grant.reservation_uuid == session.reservation_uuid or (
+            not grant.reservation_uuid and grant.user == session.user
         )
 
     def _still_at_work(self, session: Session) -> bool:
@@ -173,7 +174,7 @@ class Sessions:
             code = os.waitstatus_to_exitcode(status)
             causes.append(f"exited with status {code}" if code > 0 else f"was killed by signal {-code}")
         if left:
-            causes.append(f"left {len(left)} process{'es' if len(left) > 1 else ''} on its devices")
+            causes.append(f"left {plural(len(left), 'process', 'processes')} on its devices")
         return (
             (EndReason.CRASHED, f"The command {' and '.join(causes)}.")
             if causes

@@ -8,7 +8,7 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,14 @@ class Memory:
     events: tuple[Event, ...] = ()  # Those that the server has not answered yet.
     marks: Marks = field(default_factory=Marks)
     problems_since: dict[str, float] = field(default_factory=dict)
+
+    def grant(self, key: str) -> GrantRecord | None:
+        """A device's latest grant, unless that is over."""
+        last = self.last_grants.get(key)
+        return last if last and last.until is None else None
+
+    def holders(self, keys: Iterable[str]) -> set[str]:
+        return {grant.user for grant in map(self.grant, keys) if grant}
 
     def add_event(self, event: Event) -> None:
         self.events = (*self.events[-MOST_EVENTS + 1 :], event)

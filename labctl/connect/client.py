@@ -16,13 +16,8 @@ Json = dict[str, Any]
 
 PREFIX = "/api/v1/"
 RETRY_PAUSES_SECONDS = (0.2, 0.8, 2.0, 3.0)  # Enough to ride out a restart.
-NOT_TAKEN = (
-    "no_agent",
-    "not_sent",
-    "too_many",
-    "rate_limited",
-    "lock_timeout",
-)  # So any call can be tried again.
+# After one of these, any call can be tried again.
+NOT_TAKEN = ("no_agent", "not_sent", "too_many", "rate_limited", "lock_timeout")
 
 
 class Client:

@@ -40,9 +40,8 @@ def summary(reservation: Json) -> str:
 def end(reservation: Json) -> str:
     """The end of one of the agent's bookings, whose own words are in the account's zone and not in TZ."""
     zone = os.environ.get("TZ", "").lstrip(":")
-    if not (
-        reservation.get("end") and os.path.isfile(os.path.join(ZONES, zone))
-    ):  # libc takes a typo for UTC.
+    # libc takes a typo for UTC.
+    if not (reservation.get("end") and os.path.isfile(os.path.join(ZONES, zone))):
         return str(reservation["end_text"])
     from datetime import UTC, datetime  # Only those who set TZ pay for these.
 

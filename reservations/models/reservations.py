@@ -31,16 +31,20 @@ class State(models.TextChoices):
 OPEN_STATES = (State.WAITING, State.SCHEDULED, State.ACTIVE)
 
 
+def _begun(now: datetime) -> Q:
+    return Q(state=State.ACTIVE) | Q(start__lte=now)
+
+
 class ReservationQuerySet(models.QuerySet["Reservation"]):
     def open(self) -> "ReservationQuerySet":
         return self.filter(state__in=OPEN_STATES)
 
     def begun(self, now: datetime) -> "ReservationQuerySet":
         """The open ones for which `has_begun` holds."""
-        return self.open().filter(Q(state=State.ACTIVE) | Q(start__lte=now))
+        return self.open().filter(_begun(now))
 
     def not_begun(self, now: datetime) -> "ReservationQuerySet":
-        return self.open().exclude(Q(state=State.ACTIVE) | Q(start__lte=now))
+        return self.open().exclude(_begun(now))
 
     def for_placement(self) -> "ReservationQuerySet":
         """With all that placement reads of them, in the order of their slots."""

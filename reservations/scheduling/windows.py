@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
+INSTANT = timedelta(microseconds=1)
+
 Load = tuple[datetime, datetime, int]  # From, until, and how many devices.
 
 

@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Prefetch
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 from icalendar import Calendar, Event
@@ -13,7 +12,7 @@ from labcore.codes import EndReason
 from labcore.refusals import NotFound
 from labcore.text import plain
 from labcore.words import devices_text
-from reservations.models import Allocation, Reservation, State, User
+from reservations.models import Allocation, Device, Reservation, State, User
 from reservations.services.accounts import identity
 from reservations.services.core import audit
 from reservations.services.core.actors import Actor
@@ -46,15 +45,15 @@ def calendar(user: User, now: datetime) -> bytes:
     feed.add("prodid", "-//labctl//reservations//EN")
     feed.add("version", "2.0")
     feed.add("x-wr-calname", f"labctl: {user.username}")
-    held = Allocation.objects.select_related("device__host").order_by("device__host__name", "device__number")
-    shown = user.reservations.filter(end__gt=now - PAST_SHOWN).exclude(end_reason=EndReason.CANCELLED)
-    for reservation in shown.prefetch_related(Prefetch("allocations", held)).order_by("-end")[:MOST_EVENTS]:
-        feed.add_component(_event(reservation, now))
+    recent = user.reservations.filter(end__gt=now - PAST_SHOWN).exclude(end_reason=EndReason.CANCELLED)
+    shown = list(recent.order_by("-end")[:MOST_EVENTS])
+    devices = Allocation.objects.filter(reservation__in=shown).devices_by_reservation()
+    for reservation in shown:
+        feed.add_component(_event(reservation, devices[reservation.pk], now))
     return bytes(feed.to_ical())
 
 
-def _event(reservation: Reservation, now: datetime) -> Event:
-    devices = [allocation.device for allocation in reservation.allocations.all()]
+def _event(reservation: Reservation, devices: list[Device], now: datetime) -> Event:
     hosts = ", ".join(dict.fromkeys(device.host.name for device in devices))
     waiting = reservation.state == State.WAITING
     title = f"{reservation.request} on {hosts}" + (" (latest start)" if waiting else "")

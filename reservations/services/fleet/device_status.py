@@ -3,14 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from labcore.words import listing, owner_text
 from reservations.models import Allocation, Device, Maintenance, Reservation
 from reservations.scheduling.devices import DeviceStatus, Outage
-from reservations.scheduling.windows import Window, first_gap
-
-INSTANT = timedelta(microseconds=1)
+from reservations.scheduling.windows import INSTANT, Window, first_gap
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db.models import Q
 
@@ -16,12 +16,11 @@ from reservations.scheduling.parsing.times import LONGEST
 from reservations.scheduling.placement.board import MOVE_MARGIN
 from reservations.scheduling.placement.demand import Demand
 from reservations.scheduling.placement.search import Placement
-from reservations.scheduling.windows import Window
+from reservations.scheduling.windows import INSTANT, Window
 from reservations.services.core.actors import SYSTEM
 from reservations.services.placement import allowances, endings, messages
 from reservations.services.placement.planner import Planner
 
-INSTANT = timedelta(microseconds=1)
 MOST_AHEAD = 20
 SURVEYED_AT_ONCE = 64
 _surveys = itertools.count()

@@ -22,10 +22,8 @@ class PageMiddleware(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         asker: HttpRequest | None = request
         if isinstance(exception, DATABASE_ERRORS):
-            exception, asker = (
-                refusal_for(exception),
-                None,
-            )  # The page's frame would ask the database who it is.
+            exception = refusal_for(exception)
+            asker = None  # The page's frame would ask the database who it is.
         if not isinstance(exception, Refusal):
             return None
         context = {"heading": HEADINGS.get(exception.status, "That did not work"), "text": exception.message}
